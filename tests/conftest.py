@@ -1,8 +1,11 @@
 import dask
+import fsspec
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from helpers import free_port
 from hypothesis import HealthCheck, settings
+from moto.server import ThreadedMotoServer
 
 from ufs_scale.datasets import simulate_counts
 from ufs_scale.selectors.names import METHODS
@@ -69,3 +72,23 @@ def two_processes():
 def on_cluster(two_processes):
     with dask.config.set(scheduler=two_processes):
         yield two_processes
+
+
+@pytest.fixture(scope="session")
+def s3():
+    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
+            patch.delenv(name, raising=False)
+        for name, value in {
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+            "EC2_METADATA_DISABLED": "true",
+        }.items():
+            patch.setenv(f"AWS_{name}", value)
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        fsspec.filesystem("s3").mkdir("bucket")
+        yield fsspec.filesystem("s3")
+    server.stop()

@@ -1,9 +1,12 @@
+import socket
+
 import anndata
 import dask
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+import zarr
 from typer.testing import CliRunner
 
 from ufs_scale.blocked import tall
@@ -67,8 +70,9 @@ def as_anndata(X, **elements):
 
 
 def write_zarr(adata, path, version=3):
-    with anndata.settings.override(zarr_write_format=version):
-        adata.write_zarr(path)
+    root = zarr.open_group(path, mode="w", zarr_format=version)
+    anndata.io.write_elem(root, "/", adata)
+    zarr.consolidate_metadata(path)
     return path
 
 
@@ -83,3 +87,8 @@ def refusal(*arguments):
     assert result.stdout == ""
     (message,) = [line for line in result.stderr.splitlines() if line.startswith("Error: ")]
     return message
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]

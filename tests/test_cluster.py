@@ -1,19 +1,17 @@
 """A real scheduler and workers, and a mock S3 server, all on loopback."""
 
-import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from itertools import count
 
 import cloudpickle
 import dask
-import fsspec
 import numpy as np
 import psutil
 import pytest
 from distributed import Client, worker_client
-from helpers import as_anndata, command, configured, planted, quick, refusal, shared, write_zarr
-from moto.server import ThreadedMotoServer
+from helpers import as_anndata, command, configured, free_port, planted, quick, refusal, shared, write_zarr
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
@@ -33,31 +31,6 @@ SETTINGS = {"normalize": "log", "random_state": 0, "pilot_size": 700, "n_candida
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-@pytest.fixture(scope="module")
-def s3():
-    server = ThreadedMotoServer("127.0.0.1", port := free_port(), verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in ("AWS_PROFILE", "AWS_SESSION_TOKEN"):
-            patch.delenv(name, raising=False)
-        for name, value in {
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-            "EC2_METADATA_DISABLED": "true",
-        }.items():
-            patch.setenv(f"AWS_{name}", value)
-        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        fsspec.filesystem("s3").mkdir("bucket")
-        yield fsspec.filesystem("s3")
-    server.stop()
 
 
 @pytest.fixture(scope="module")
@@ -247,7 +220,7 @@ def test_workers_that_cannot_see_the_drivers_files(scheduler, counts, monkeypatc
     with Client(address):
         with pytest.raises(InputError, match="cannot see the work directory"):
             URLUFS(work_dir="memory://only-here", **SETTINGS).fit(counts)
-        monkeypatch.setattr(workspace.Workspace, "_probe", lambda _: False)
+        monkeypatch.setattr(workspace.Workspace, "is_shared", lambda _: False)
         assert shared(quick(URLUFS, max_iter=2, **SETTINGS).fit(counts), expected) >= 99
 
 
@@ -264,3 +237,33 @@ def test_a_local_cluster_listens_on_loopback_only_and_goes_away():
 def test_a_scheduler_that_is_not_there(counts, monkeypatch):
     monkeypatch.setattr("ufs_scale.cli.cluster._CONNECT_SECONDS", 0.3)
     assert "Cannot reach" in refusal("select", counts, "--scheduler", f"tcp://127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize("joins", ["between passes", "during a pass"])
+def test_a_late_worker_that_cannot_see_the_drivers_files(joins, scheduler, counts, several_blocks, monkeypatch, caplog):
+    address, workers = scheduler
+    workers()
+    expected, nthreads, n_looks = quick(URLUFS, max_iter=2, **SETTINGS).fit(counts), Client.nthreads, count()
+
+    def set_blind(is_blind):
+        from ufs_scale.blocked import storage
+
+        storage.seeing = getattr(storage, "seeing", storage.exists)
+        storage.exists = (lambda url: "/marker-" not in url and storage.seeing(url)) if is_blind else storage.seeing
+
+    with Client(address) as client:
+        early, late = client.nthreads()
+
+        def as_seen(self):
+            """The late worker is really there from the fourth look on, but is listed only from the next."""
+            if (look := next(n_looks)) == 4:
+                self.run(set_blind, True, workers=[late])
+            return nthreads(self) if look >= 4 + (joins == "during a pass") else {early: 1}
+
+        monkeypatch.setattr(Client, "nthreads", as_seen)
+        try:
+            assert shared(quick(URLUFS, max_iter=2, **SETTINGS).fit(counts), expected) >= 99
+        finally:
+            client.run(set_blind, False)
+    assert caplog.text.count("joined late") == 1
+    assert "damaged" not in caplog.text

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ufs_scale import URLUFS, InputError, SpectralPanel, read, select_genes
 from ufs_scale.design import order_list, write_table
-from ufs_scale.io.gene_lists import known_positions, read_gene_list
+from ufs_scale.io.gene_lists import as_gene_list, known_positions
 from ufs_scale.io.identifiers import FeatureIndex, second_ids
 from ufs_scale.io.objects import as_matrix
 from ufs_scale.selectors._shared.features import resolve
@@ -70,7 +70,12 @@ def test_every_form_of_a_base_gives_the_same_genes(name, text, index, tmp_path):
         ("cut.json", xenium(("CD4", ""))[:-9], "not whole JSON"),
         ("other.json", "[1]", "no genes under payload.targets"),
         ("result.tsv", "feature\tselected\nCD4\tmaybe\n", "neither True nor False"),
-        ("types.csv", "T cells,B cells\nCD4,SEPT7\nAbc,\nABC,\nMT-ND6,\n", "more than one column"),
+        ("pairs.csv", "gene,substitute\nCD4,SEPT7\nAbc,\nABC,\nMT-ND6,\n", "pairs.csv:gene"),
+        ("sets.csv", "index,set_1,set_2\nCD4,True,False\nSEPT7,False,True\n", "sets.csv:set_1"),
+        ("var.csv", "gene,mean,mt\nCD4,1.5,False\nMT-CO1,2,True\n", "var.csv:gene for all rows"),
+        ("date.txt", "2026-09-07\nCD4\n", "has the date '2026-09-07'"),
+        ("typo.csv", "ZZ1,gene\nCD4,gene\n", "'ZZ1'"),
+        ("markers.csv", "T cells,B cells,NK\nCD4,SEPT7,ZZ1\nAbc,,\n", "'ZZ1'"),
         ("none.tsv", "feature\tselected\nCD4\tFalse\n", "no row is selected"),
         ("spaced.txt", "Gene\nCD 4\nSEPT7\n", "'CD 4'"),
         ("text.xlsx", "CD4\n", "cannot be read"),
@@ -183,7 +188,7 @@ def test_a_written_table_is_read_back_whatever_its_names(tmp_path_factory, names
     write_table(
         path, pd.DataFrame({"rank": order[::-1] + 1, "feature": names[::-1], "index": order, "selected": order > 0})
     )
-    assert known_positions(read_gene_list(path, index).selected, index, path, False).tolist() == order[:-1].tolist()
+    assert known_positions(as_gene_list(path, index).selected, index, path, False).tolist() == order[:-1].tolist()
 
 
 @pytest.mark.parametrize(
@@ -193,6 +198,16 @@ def test_a_written_table_is_read_back_whatever_its_names(tmp_path_factory, names
         "gene_nr,selection\nSEPT7,1,TRUE\nCD4,2,TRUE\nAbc,3,FALSE\n",
         "gene,Feature\nSEPT7,a septin\nCD4,a receptor\n",
         "feature,rank\nCD4,2.5\nSEPT7,1.5\n",
+        '"","vst.mean","vst.variable"\n"SEPT7",1,TRUE\n"Abc",1,FALSE\n"CD4",2,TRUE\n',
+        "vf_vst_counts_mean\tvf_vst_counts_variable\nSEPT7\t1\tTRUE\nAbc\t1\tFALSE\nCD4\t2\tTRUE\n",
+        "index,spapros\nSEPT7,True\nAbc,False\nCD4,True\n",
+        "Gene;Keep\nSEPT7;x\nAbc;\nCD4;x\n",
+        "Gene,Probes,Chromosome\nSEPT7,1,X\nCD4,0,Y\n",
+        "Stroma,T cells\nSEPT7,CD4\n",
+        ",Stroma,T cells\n0,SEPT7,\n1,,CD4\n",
+        "Stroma,SEPT7,CD4\nT cells,CD4\n",
+        'type,markers\nStroma,"SEPT7, CD4"\nT cells,CD4\n',
+        "My panel\n2026-03-01\nGene\n7-Sep\nCD4\n",
     ],
 )
 def test_other_tools_tables(text, index, tmp_path):

@@ -2,12 +2,15 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
 
 import dask.array as da
 import h5py
@@ -16,11 +19,13 @@ import pytest
 import zarr
 from helpers import command, configured, quick, refusal, uses_pynndescent
 from numpy.testing import assert_array_equal
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ufs_scale import DHLFS, URLUFS, ConcaveRSR, InputError, SpectralPanel, read
-from ufs_scale.blocked import zarr_blocks
+from ufs_scale.blocked import budget, keys, zarr_blocks
 from ufs_scale.blocked.budget import plan_engine
 from ufs_scale.blocked.passes import Engine
+from ufs_scale.blocked.workspace import Workspace
 from ufs_scale.solvers import urlufs
 
 SETTINGS = {"n_features_to_select": 20, "normalize": "log", "random_state": 0, "pilot_size": 400}
@@ -50,7 +55,7 @@ def test_a_second_run_reads_nothing_and_gives_the_same_result(kind, counts, tmp_
     assert (first.n_passes_ > 0, second.n_passes_) == (True, 0)
     assert vars(second).keys() == vars(plain).keys()
     assert_array_equal(second.scores_, plain.scores_)
-    assert [path.name for path in (tmp_path / "work").iterdir()] == ["ufs-scale-v2"]
+    assert [path.name for path in (tmp_path / "work").iterdir()] == [f"ufs-scale-{keys.code_version()}"]
 
 
 def test_other_methods_and_sizes_reuse_what_they_share(counts, tmp_path):
@@ -99,6 +104,37 @@ def test_a_damaged_stage_runs_again(counts, tmp_path):
     first = SpectralPanel(work_dir=tmp_path, **SETTINGS).fit(counts)
     os.truncate(next(tmp_path.glob("*/screen-*.npz")), 500)
     assert_array_equal(SpectralPanel(work_dir=tmp_path, **SETTINGS).fit(counts).scores_, first.scores_)
+
+
+def test_no_flipped_byte_of_a_stage_goes_unnoticed(tmp_path):
+    arrays = {"first": np.arange(3), "second": np.ones((2, 2))}
+    with Workspace(tmp_path) as workspace:
+        workspace.save("stage", arrays)
+        sound = (path := next(tmp_path.glob("*/stage.npz"))).read_bytes()
+        for at, bit in product(range(len(sound)), (1, 64)):
+            path.write_bytes(sound[:at] + bytes([sound[at] ^ bit]) + sound[at + 1 :])
+            if (found := workspace.load("stage")) is not None:
+                np.testing.assert_equal(found, arrays)
+
+
+def test_other_code_uses_none_of_the_stages_and_leaves_them(counts, tmp_path):
+    def version_with(edit):
+        shutil.copytree(Path(keys.__file__).parents[1], tmp_path / "code/ufs_scale", dirs_exist_ok=True)
+        with (tmp_path / "code/ufs_scale/blocked/kernels.py").open("a") as file:
+            file.write(edit)
+        script = "from ufs_scale.blocked import keys; print(keys.code_version())"
+        return subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "code", text=True).strip()
+
+    same, other = version_with(""), version_with("LIBRARY_SIZE = 1")
+    assert same == keys.code_version() != other
+    SpectralPanel(work_dir=tmp_path / "work", **SETTINGS).fit(counts)
+    kept = sorted(next((tmp_path / "work").iterdir()).rename(tmp_path / f"work/ufs-scale-{other}").iterdir())
+    assert not reused(SpectralPanel(work_dir=tmp_path / "work", **SETTINGS).fit(counts))
+    assert all(path.exists() for path in kept)
+
+
+def test_a_key_sees_the_middle_of_an_array_inside_a_list():
+    assert keys.digest([np.zeros(5_000)]) != keys.digest([np.eye(1, 5_000, 2_500)[0]])
 
 
 DAMAGE = {
@@ -174,7 +210,7 @@ def test_a_killed_run_resumes(counts, tmp_path, temporary):
     assert_array_equal(resumed.scores_, quick(URLUFS, **SETTINGS).fit(counts).scores_)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interrupted_run_leaves_nothing(ending, counts, temporary, tmp_path):
     options = {
         "env": os.environ | {"TMPDIR": str(temporary)},
@@ -224,3 +260,38 @@ def test_the_memory_limit_sets_blocks_and_threads():
     assert tight.block_entries < roomy.block_entries / 4
     with pytest.raises(InputError, match=r"needs about 5\d\d MB"):
         plan_engine("510MB", held=500e6, held_per_thread=20e6)
+
+
+def test_the_plan_keeps_to_a_containers_or_a_batch_systems_limit(tmp_path, monkeypatch):
+    (job := tmp_path / "sys/fs/cgroup/slurm/job_1/step_0").mkdir(parents=True)
+    (job / "memory.max").write_text("max\n")
+    (job.parent / "memory.max").write_text("700000000\n")
+    (tmp_path / "proc/self").mkdir(parents=True)
+    (tmp_path / "proc/self/cgroup").write_text("0::/slurm/job_1/step_0\n")
+    assert budget._limits_of_own_cgroups(tmp_path) == [700_000_000]
+    monkeypatch.setattr("distributed.system.memory_limit", lambda: 400_000_000)
+    with pytest.raises(InputError, match="may use 400 MB"):
+        plan_engine(None, held=500e6, held_per_thread=20e6)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce it")
+def test_the_plan_keeps_to_a_ulimit():
+    script = "import resource as r; from ufs_scale.blocked import budget; r.setrlimit(r.RLIMIT_AS, (2**32, 2**32))"
+    allowed = subprocess.check_output([sys.executable, "-c", f"{script}; print(budget.available_memory())"])
+    assert 2**30 < int(allowed) < 2**32
+
+
+def test_blas_gets_no_more_threads_than_the_user_allows():
+    def threads(_):
+        return max(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+
+    with threadpool_limits(1):
+        assert Engine(n_threads=8).on_threads(threads, [0]) == [1]
+
+
+def test_compiling_needs_no_writable_install_or_home(tmp_path):
+    (source := tmp_path / "loop.py").write_text("def double(x):\n    return 2 * x\n")
+    (tmp_path / "__pycache__").touch()  # a file in a folder's place stops even root
+    script = "import loop; from ufs_scale.blocked.loops import compiled; print(compiled(loop.double)(4))"
+    homeless = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(source)) | {"NUMBA_CACHE_DIR": ""}
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=homeless).strip() == b"8"

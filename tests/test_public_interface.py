@@ -1,9 +1,10 @@
-"""Programs are written against these names, arguments and flags. Add lines to the list; never change or drop one."""
+"""Programs are written against these names, arguments and flags. Add words to the list; never change or drop one."""
 
 import inspect
 from pathlib import Path
 
 import pytest
+from helpers import command
 from typer.main import get_command
 
 import ufs_scale
@@ -18,35 +19,39 @@ PUBLIC = {
 ONLY_RETURNED = ("LazyMatrix", "SimulatedCounts", "Explanation", "Validation", "Assessment", "Comparison", "Tuning")
 
 
-def signature(function):
-    parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([each.replace(annotation=each.empty) for each in parameters]))
+def arguments(function):
+    """Only a positional argument has a place to keep."""
+    for at, each in enumerate(inspect.signature(function).parameters.values()):
+        place = "" if each.kind == each.KEYWORD_ONLY else f"{at}:"
+        yield place + each.name + ("" if each.default is each.empty else f"={each.default!r}".replace(" ", ""))
 
 
 def interface():
+    found = {}
     for name, value in PUBLIC.items():
         if value is ufs_scale.InputError:
-            yield f"{name}({value.__base__.__name__})"
+            found[name] = {value.__base__.__name__}
         elif value.__name__ in ONLY_RETURNED:
-            members = {*value.__annotations__, *vars(value)}
-            yield f"{name}: {' '.join(sorted(member for member in members if not member.startswith('_')))}"
+            found[name] = {member for member in (*value.__annotations__, *vars(value)) if not member.startswith("_")}
         else:
-            yield name + signature(value)
+            found[name] = set(arguments(value))
     for method in (ufs_scale.Selector.fit, ufs_scale.Selector.transform):
-        yield f"ufs_scale.Selector.{method.__name__}{signature(method)}"
-    for name, command in get_command(app).commands.items():
-        yield f"ufs-scale {name} {' '.join(flag for option in command.params for flag in option.opts)}"
-
-
-def grew_into(released, line):
-    """Whether the line is the released one, or that with more keyword options or flags at its end."""
-    return line == released or line.startswith((f"{released.removesuffix(')')}, ", f"{released} --"))
+        found[f"ufs_scale.Selector.{method.__name__}"] = set(arguments(method))
+    for name, own in get_command(app).commands.items():
+        positional = [each.name for each in own.params if each.param_type_name == "argument"]
+        flags = {flag for each in own.params for flag in each.opts if flag.startswith("-")}
+        found[f"ufs-scale:{name}"] = flags | {f"{at}:{each}" for at, each in enumerate(positional)}
+    return found
 
 
 def test_names_and_signatures_are_as_released():
-    pinned, lines = Path(__file__).with_name("public_interface.txt").read_text().splitlines(), list(interface())
-    assert [line for line in lines if line not in pinned] == []
-    assert [released for released in pinned if not any(grew_into(released, line) for line in lines)] == []
+    lines = Path(__file__).with_name("public_interface.txt").read_text().splitlines()
+    assert interface() == {name: set(words) for name, *words in map(str.split, lines)}
+
+
+def test_help_sorts_every_flag_into_a_group():
+    for name in get_command(app).commands:
+        assert command(name, "--help").stdout.partition("Other:")[2].split()[0] == "--help"
 
 
 @pytest.mark.parametrize("name", PUBLIC)

@@ -230,6 +230,30 @@ BESIDE = {
         COUNTS,
         {"cells_x_genes.genes.txt": _lines(NAMES), "cells_x_genes.barcodes.txt": _lines(SAMPLES)},
     ),
+    "alevin-fry": (
+        "quants_mat.mtx",
+        COUNTS,
+        {"quants_mat_cols.txt": _lines(NAMES), "quants_mat_rows.txt": _lines(SAMPLES)},
+    ),
+    "GEO with suffixes": (
+        "GSM1_matrix_a.mtx",
+        COUNTS.T,
+        {
+            "GSM1_features_a.tsv.gz": _lines(IDS, NAMES),
+            "GSM1_barcodes_a.tsv": _lines(SAMPLES),
+            "GSM1_features_b.tsv": _lines(IDS, IDS),
+        },
+    ),
+    "macOS": (
+        "matrix.mtx",
+        COUNTS.T,
+        {
+            "features.tsv": _lines(IDS, NAMES),
+            "barcodes.tsv": _lines(SAMPLES),
+            "._matrix.mtx": "\0",
+            "._features.tsv": "\0",
+        },
+    ),
     "STARsolo": (
         "UniqueAndMult-EM.mtx",
         COUNTS.T,
@@ -244,6 +268,7 @@ def test_the_lists_beside_a_matrix(tool, tmp_path):
     scipy.io.mmwrite(tmp_path / name, sp.coo_array(values))
     paths = [writers.save(tmp_path / key, content) for key, content in lists.items()]
     assert_clean(read(tmp_path / name))
+    assert_clean(read(tmp_path))
     assert "overwrite" in refusal("select", tmp_path / name, "-o", paths[0])
     np.save(tmp_path / "x.npy", COUNTS)
     assert_clean(read(tmp_path / "x.npy", feature_list=paths[0], sample_list=paths[1]))
@@ -369,7 +394,9 @@ def test_a_sample_sheet_gives_any_of_its_columns_and_chooses_samples(tmp_path):
     path, source = writers.save(tmp_path / "sheet.csv", sheet.to_csv(index=False)), writers.h5ad(COUNTS, tmp_path)
     assert f"{path}:lane" in refusal("select", source, "--batch-key", path)
     assert list(sample_labels(read(source), f"{path}:condition")) == list("aaabbb")
-    assert list(sample_labels(read(source), [f"{path}:condition", f"{path}:lane"])) == [0, 1, 0, 2, 3, 2]
+    assert list(sample_labels(read(source), [f"{path}:condition", f"{path}:lane"])) == [
+        f"{a} / {b}" for a, b in zip("aaabbb", "121212", strict=True)
+    ]
     assert read(source, where=[f"{path}:condition!=a", f"{path}:lane=2"]).sample_names().tolist() == ["cell3", "cell5"]
     assert "It has: 'a', 'b'" in refusal("select", source, "--where", f"{path}:condition=c")
     assert "overwrite" in refusal("select", source, "--batch-key", f"{path}:lane", "-o", path)
@@ -378,9 +405,55 @@ def test_a_sample_sheet_gives_any_of_its_columns_and_chooses_samples(tmp_path):
     assert list(sample_labels(read(source), f"{path}:condition")) == [None] * 3 + ["b"] * 3
 
 
-def test_two_measures_of_each_sample_are_not_twice_the_samples(tmp_path):
-    table = writers.frame(COUNTS).set_axis([f"FC_{i}_count" for i in range(6)], axis=1)
-    both = table.join((table / 7).rename(columns=lambda name: name.replace("count", "FPKM")))
+@pytest.mark.parametrize(
+    ("best", "other"),
+    [("{}_count", "{}_FPKM"), ("FPKM.{}", "cov.{}"), ("{} (TPM)", "{} (FPKM)"), ("{}_raw_count", "{}_norm_count")],
+)
+def test_two_measures_of_each_sample_are_not_twice_the_samples(best, other, tmp_path):
+    table = writers.frame(COUNTS)
+    both = (table / 7).rename(columns=other.format).join(table.rename(columns=best.format))
     path = writers.save(tmp_path / "x.csv", both.to_csv())
-    assert "--drop-columns 'FC_0_FPKM,FC_1_FPKM" in refusal("select", path, "--features-in", "rows")
-    assert_clean(read(path, features_in="rows", drop_columns="*_FPKM"), list(table))
+    assert_clean(read(path, features_in="rows"))
+    assert_allclose(dense(read(path, features_in="rows", columns=other.format("*")).to_dask()), COUNTS / 7)
+
+
+@pytest.mark.parametrize("other", [lambda table: table / 7, lambda table: 2 * table, np.log1p])
+def test_unknown_measures_in_one_table_stop_the_run_and_paired_samples_do_not(other, tmp_path):
+    table = writers.frame(COUNTS)
+    path = writers.save(tmp_path / "x.csv", table.add_prefix("a_").join(other(table).add_prefix("b_")).to_csv())
+    assert "--columns 'a_*'" in refusal("select", path, "--features-in", "rows")
+    paired = table.set_axis([f"{tissue}_{donor}" for tissue in ("tumour", "normal") for donor in "xyz"], axis=1)
+    assert_clean(read(writers.save(path, paired.to_csv()), features_in="rows"), None)
+
+
+def test_files_with_the_same_words_for_headers_stop_the_run_and_replicates_do_not(tmp_path):
+    def files(*headers):
+        tables = [_measured("id", **dict(zip(headers, pair, strict=True))) for pair in COUNTS.reshape(3, 2, -1)]
+        return [writers.save(tmp_path / f"{at}.tsv", table) for at, table in enumerate(tables)]
+
+    assert "Choose one with --columns" in refusal("select", *files("unique", "multi"), "--features-in", "rows")
+    assert_clean(read(files("unique", "multi"), features_in="rows", columns="*"), None)
+    assert_clean(read(files("rep1", "rep2"), features_in="rows"), None)
+
+
+@pytest.mark.parametrize("name", ["", "id", "gene", "NA"])
+@pytest.mark.parametrize("corner", [None, "gene", False])
+def test_a_first_gene_with_no_name_or_one_like_a_header(name, corner, tmp_path):
+    table = writers.frame(COUNTS).rename(index={"g0": name})
+    matrix = read(writers.save(tmp_path / "x.csv", table.to_csv(index_label=corner)), features_in="rows")
+    assert (matrix.sample_names().tolist(), matrix.feature_names[0]) == (SAMPLES, name)
+    assert_array_equal(dense(matrix.to_dask()), COUNTS)
+
+
+@pytest.mark.parametrize("sep", ["\t", ";"])
+@pytest.mark.parametrize("decimal", [".", ","])
+@pytest.mark.parametrize("most_loaded", [0, 10**6])
+def test_a_long_table_keeps_its_names_and_its_line_numbers(sep, decimal, most_loaded, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "MOST_VALUES_LOADED", most_loaded)
+    table = pd.DataFrame(rng.random((4_000, 5)).round(4), [f'a,b.{i} "c"' for i in range(4_000)], list("vwxyz"))
+    lines = table.to_csv(sep=sep, decimal=decimal).splitlines(keepends=True)
+    matrix = read(writers.save(tmp_path / "x.csv", "".join([*lines[:900], "\n", *lines[900:]])), features_in="rows")
+    assert matrix.feature_names.tolist() == table.index.tolist()
+    assert_array_equal(dense(matrix.to_dask()).T, table)
+    path = writers.save(tmp_path / "y.csv", "".join([*lines[:3_000], sep.join("g12345").replace("3", "?") + "\n"]))
+    assert "line 3,001 (row 'g'), column 4" in refusal("select", path, "--features-in", "rows")

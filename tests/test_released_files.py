@@ -32,15 +32,10 @@ def test_pickled_selectors_transform_and_fit_again(stored):
         assert disagreement(selector.raw_scores_, again.raw_scores_) < (0.2 if isinstance(selector, DHLFS) else 1e-3)
 
 
-def test_a_work_directory_is_reused_where_it_is_still_valid(stored):
+def test_another_versions_work_directory_is_ignored_and_kept(stored):
     X, selectors = stored
-    for selector in selectors.values():
-        kept, fresh = (clone(selector).set_params(work_dir=folder).fit(X) for folder in ("work", None))
-        assert kept.stages_["scan"]["reused"]
-        assert disagreement(fresh.raw_scores_, kept.raw_scores_) < 1e-3
-
-
-def test_a_released_working_store_is_read(stored):
-    X, selectors = stored
-    (selector,) = (each for each in selectors.values() if isinstance(each, DHLFS))
-    assert clone(selector).set_params(work_dir="work").fit(X).stages_["store"]["reused"]
+    before = {path: path.read_bytes() for path in Path("work").rglob("*") if path.is_file()}
+    selector = clone(next(iter(selectors.values()))).set_params(work_dir="work").fit(X)
+    assert not any(cost["reused"] for cost in selector.stages_.values())
+    assert before
+    assert {path: path.read_bytes() for path in before} == before

@@ -30,7 +30,7 @@ def test_the_screen_is_the_share_of_variance_between_micro_clusters(cells, n_bat
     screen = surveyed(cells.counts.astype(np.float64), batch, normalize="log", pilot_size=200, exclude=range(100))
     within = X - np.array([X[batch == b].mean(axis=0) for b in range(n_batches)])[batch]
     smooth = np.array([within[screen.clusters == c].mean(axis=0) for c in screen.clusters])
-    assert_allclose(np.square(screen.between).sum(axis=0), smooth.var(axis=0), atol=1e-12)
+    assert_allclose(np.square(screen.between).sum(axis=0), smooth.var(axis=0)[screen.within_batches > 0], atol=1e-12)
     assert_allclose(screen.variance, X.var(axis=0), atol=1e-12)
     assert_allclose(screen.within_batches, within.var(axis=0), atol=1e-12)
     assert_allclose(

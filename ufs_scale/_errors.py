@@ -3,6 +3,8 @@
 import errno
 from collections.abc import Iterable
 
+from ufs_scale._messages import listing, presentable
+
 OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -19,12 +21,8 @@ class InputError(ValueError):
     Cannot select 3 features: the input has 2 feature(s). Ask for fewer.
     """
 
-
-def listing(names: Iterable[object], most: int = 12) -> str:
-    """Quote names for a message, cutting a long list short."""
-    quoted = [repr(str(name)) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest if quoted else "none"
+    def __init__(self, message: object = "") -> None:
+        super().__init__(presentable(message))
 
 
 def require_key(origin: str, kind: str, key: str, keys: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ufs_scale._errors import InputError
+from ufs_scale._messages import masked
 from ufs_scale._version import __version__
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.io.matrix import LazyMatrix
@@ -139,7 +140,7 @@ def select_genes(
                 "populations writes to obs, in place. Otherwise fit a SpectralPanel and read populations_."
             )
     parameters, is_sized = plain_parameters(selector), "n_features_to_select" in changed or is_added
-    in_var = _positions_of_var(adata, matrix) if inplace else np.arange(matrix.shape[1])
+    in_var = _positions_of_var(adata, matrix) if inplace and use_raw else np.arange(matrix.shape[1])
     _confine(selector, matrix, in_var, no_genes)
     if not is_sized and getattr(method, "n_features_to_select", None) is None:
         selector.n_features_to_select = max(len(selector.include), selector.n_features_to_select or 0)
@@ -162,7 +163,12 @@ def select_genes(
     keys["guide_key"] = guide_key
     adata.uns[prefix] = {
         "method": method_name(selector),
-        "params": parameters | {name: value for name, value in keys.items() if value is not None},
+        "params": parameters
+        | {
+            name: masked(value) if isinstance(value, str) else value
+            for name, value in keys.items()
+            if value is not None
+        },
         "normalization": selector.normalization_,
         "n_cells": matrix.shape[0],
         "version": __version__,

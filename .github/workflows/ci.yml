@@ -9,7 +9,7 @@ permissions:
   contents: read
 
 jobs:
-  check:
+  newest-versions:
     runs-on: ubuntu-latest
     timeout-minutes: 20
     strategy:
@@ -21,3 +21,13 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: .ci/run
+
+  lowest-versions:
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/lowest

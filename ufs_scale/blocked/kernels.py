@@ -16,6 +16,7 @@ Block: TypeAlias = "np.ndarray | sp.csr_array"
 LIBRARY_SIZE = 10_000
 
 _CACHED_ENTRIES = 32_768
+_MOST_DENSE_SUMS = 8_000_000
 
 
 def as_block(values: object) -> Block:
@@ -84,7 +85,11 @@ def take_rows(block: Block, mask: np.ndarray) -> Block:
 
 def glimpse(block: Block) -> Block:
     """Return evenly spaced rows: at most 2,000, and no more than hold about 5 million values."""
-    return block[:: max(-(-block.shape[0] // 2_000), block.size // 5_000_000)]
+    return block[:: glimpse_step(block)]
+
+
+def glimpse_step(block: Block) -> int:
+    return int(max(-(-block.shape[0] // 2_000), block.size // 5_000_000))
 
 
 def rows_at(block: Block, rows: np.ndarray) -> Block:
@@ -234,6 +239,14 @@ def group_sums(block: Block, groups: np.ndarray, n_groups: int, origin: np.ndarr
     sums, shifted = loops.group_sums(block, groups, n_groups), np.flatnonzero(origin)
     sums[:, shifted] -= np.outer(np.bincount(groups, minlength=n_groups), origin[shifted])
     return sums
+
+
+def compact_group_sums(block: Block, groups: np.ndarray, n_groups: int, origin: np.ndarray) -> Block:
+    """Return `group_sums`, as CSR if they would otherwise take far more room than the block does."""
+    if isinstance(block, np.ndarray) or n_groups * block.shape[1] < max(block.nnz, _MOST_DENSE_SUMS):
+        return group_sums(block, groups, n_groups, origin)
+    sums = to_sparse(indicator(groups, n_groups).T) @ cast(block, np.dtype(np.float64))
+    return sums - to_sparse(np.bincount(groups, minlength=n_groups)[:, None]) @ to_sparse(origin[None])
 
 
 def group_squares(block: Block, groups: np.ndarray, n_groups: int, origin: np.ndarray) -> np.ndarray:

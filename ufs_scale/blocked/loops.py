@@ -4,6 +4,10 @@ Compiling, or loading numba's cache, takes longer than a small job does. So the 
 process has been through enough entries for it to pay. Both forms give the same bits.
 """
 
+import atexit
+import os
+import shutil
+import tempfile
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -54,7 +58,23 @@ def _is_worth_compiling(block: sp.csr_array) -> bool:
 def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
     import numba
 
-    return numba.njit(cache=True, nogil=True)(loop)
+    return with_numba_cache(lambda: numba.njit(cache=True, nogil=True)(loop))
+
+
+def with_numba_cache(define: Callable[[], Any]) -> Any:
+    """numba refuses to define a cached function if it can write neither beside the code nor in the home folder."""
+    import numba
+
+    try:
+        return define()
+    except RuntimeError as error:
+        if "cannot cache" not in str(error):
+            raise
+    # The cache holds pickles, so no folder that another user could have filled will do.
+    folder = tempfile.mkdtemp(prefix="ufs-scale-numba-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    os.environ["NUMBA_CACHE_DIR"] = numba.config.CACHE_DIR = folder  # type: ignore[attr-defined]
+    return define()
 
 
 # Unsigned positions spare numba its check for negative indices, which would double the time.

@@ -12,16 +12,15 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import fsspec
 import numpy as np
 import scipy.sparse as sp
 from dask.task_spec import Task, TaskRef
 
-from ufs_scale.blocked import tall
+from ufs_scale.blocked import storage, tall
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Kernel, Tall
-from ufs_scale.blocked.workspace import DamagedStore, Lease
+from ufs_scale.blocked.workspace import DamagedStore, Lease, reading_store
 
 _WORD = 8
 
@@ -55,7 +54,7 @@ class Mailbox:
         sizes = sum(np.diff(at) * flat.itemsize for flat, at in parts) + _WORD * (len(parts) + 1) * (
             np.diff(starts) > 0
         )
-        with fsspec.open(f"{self.folder}/{sender}", "wb") as file:
+        with storage.open_file(f"{self.folder}/{sender}", "wb") as file:
             file.write(np.cumsum([_WORD * len(starts), *sizes], dtype=np.int64).tobytes())
             for _, parcel in parcels:
                 file.write(parcel)
@@ -142,14 +141,17 @@ def _packed(receiver: int, pieces: list[np.ndarray]) -> bytes:
 
 
 def _collected(folder: str, likes: tuple[Block, ...], receiver: int, senders: np.ndarray, _lease: Any) -> tuple:
-    fs, path = fsspec.url_to_fs(folder)
+    fs, path = storage.located(folder)
     paths = [f"{path}/{sender}" for sender in senders]
 
     def read(starts: list[int], ends: list[int]) -> list[bytes]:
         found = fs.cat_ranges(paths, starts, ends) if paths else []
-        for each, start, end in zip(found, starts, ends, strict=True):
-            if not isinstance(each, bytes) or not 0 < len(each) == end - start:
-                raise DamagedStore(folder) from (each if isinstance(each, Exception) else None)
+        with reading_store(folder):
+            for each, start, end in zip(found, starts, ends, strict=True):
+                if isinstance(each, Exception) and storage.service_fault(each, folder):
+                    raise each
+                if not isinstance(each, bytes) or not 0 < len(each) == end - start:
+                    raise DamagedStore(folder)
         return found
 
     offsets = read([_WORD * receiver] * len(paths), [_WORD * (receiver + 2)] * len(paths))

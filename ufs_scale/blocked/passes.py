@@ -155,10 +155,9 @@ class Engine:
         total = [] if sums is None else [ordered_sum(graph, sums, keys)]
         if self.client:
             graph[name], _lease = cluster.shipped(name, kernel, self.workspace)
-            with cluster.waiting():
-                futures = self.client.get(graph, [*listed, *total], sync=False)
-                n_staying = len(listed) if stay else 0
-                values = [*futures[:n_staying], *self.client.gather(futures[n_staying:])]
+            values = cluster.computed(self.client, self.workspace, graph, [*listed, *total], len(listed) * stay)
+            if values is None:
+                return self._run(kernel, arrays, lists, sums, only, stay)
         else:
             graph[name] = DataNode(name, partial(_and_report, kernel, count(1), len(keys)))
             with self._pool(len(keys)) as pool:
@@ -169,10 +168,10 @@ class Engine:
     def _pool(self, n_tasks: int) -> Iterator[ThreadPoolExecutor]:
         """A pool of our own, so that no task is still writing once an error has been raised."""
         n_threads = min(self.n_threads, n_tasks)
-        with (
-            _thread_pools().limit(limits=max(1, self.n_threads // n_threads), user_api="blas"),
-            ThreadPoolExecutor(n_threads) as pool,
-        ):
+        blas = _thread_pools().select(user_api="blas")
+        # Never more than the user allows.
+        share = min([max(1, self.n_threads // n_threads), *(pool["num_threads"] for pool in blas.info())])
+        with blas.limit(limits=share), ThreadPoolExecutor(n_threads) as pool:
             yield pool
 
 

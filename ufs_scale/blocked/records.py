@@ -11,8 +11,8 @@ import scipy.sparse as sp
 
 from ufs_scale.blocked import tall, zarr_blocks
 from ufs_scale.blocked.passes import Engine
+from ufs_scale.blocked.storage import exists
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.blocked.workspace import Workspace, exists
 
 _CSR_PARTS = ("data", "indices", "indptr", "shape")
 
@@ -42,7 +42,7 @@ def save(engine: Engine, name: str, fields: Mapping[str, Any]) -> dict[str, Any]
 
 def load(engine: Engine, name: str) -> dict[str, Any] | None:
     """Return what `save` was given, or None if any of it is gone."""
-    if not (workspace := engine.workspace) or not (arrays := workspace.load(name) or _from_version_1(workspace, name)):
+    if not (workspace := engine.workspace) or not (arrays := workspace.load(name)):
         return None
     fields: dict[str, Any] = {key: a.item() if a.ndim == 0 else a for key, a in arrays.items() if "." not in key}
     for key in {key.partition(".")[0] for key in arrays if "." in key}:
@@ -63,12 +63,3 @@ def copy_of(engine: Engine, key: str | None, make: Callable[[], Tall]) -> Tall:
         return found["values"]
     values = engine.stored(make())
     return save(engine, f"store-{key}", {"values": values})["values"] if key else values
-
-
-def _from_version_1(workspace: Workspace, name: str) -> dict[str, np.ndarray] | None:
-    """A result that version 1 has under the same key is still valid. Only a stored matrix was recorded otherwise."""
-    if not (arrays := workspace.load(name, version=1)) or "folder" not in arrays:
-        return arrays
-    folder = f"ufs-scale-v1/{arrays['folder']}"
-    arrays |= {"folder": np.array(folder), "is_sparse": np.array(exists(f"{workspace.work_dir}/{folder}/0/indptr"))}
-    return {f"values.{part}": array for part, array in arrays.items()}

@@ -10,16 +10,14 @@ import math
 import sys
 from functools import partial
 
-import fsspec
 import numcodecs
 import numpy as np
 import scipy.sparse as sp
-import zarr
 
-from ufs_scale.blocked import tall
+from ufs_scale.blocked import storage, tall
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.blocked.workspace import Lease, exists, reading_store
+from ufs_scale.blocked.workspace import Lease, reading_store
 
 _BLOSC, _CHECKSUM = numcodecs.Blosc("lz4", 1, numcodecs.Blosc.SHUFFLE), numcodecs.CRC32C(location="end")
 _PREFIX = "zarr:"
@@ -74,8 +72,8 @@ def write_array(array: np.ndarray, url: str) -> None:
             {"name": "crc32c"},
         ],
     }
-    fs, path = fsspec.url_to_fs(url)
-    fs.makedirs(path, exist_ok=True)
+    fs, path = storage.located(url)
+    storage.make_folder(url)
     if array.size:
         chunk = _CHECKSUM.encode(_BLOSC.encode(array) if is_packed else array)
         fs.pipe_file(f"{path}/c{'.0' * array.ndim}", bytes(chunk))
@@ -83,19 +81,14 @@ def write_array(array: np.ndarray, url: str) -> None:
 
 
 def read_array(url: str) -> np.ndarray:
-    fs, path = fsspec.url_to_fs(url)
+    fs, path = storage.located(url)
     metadata = json.loads(fs.cat_file(f"{path}/zarr.json"))
     shape, dtype, chunk = metadata["shape"], np.dtype(metadata["data_type"]), f"c{'.0' * len(metadata['shape'])}"
     if 0 in shape:
         return np.empty(shape, dtype)
-    if metadata["codecs"][-1]["name"] == "crc32c":
-        packed = _CHECKSUM.decode(fs.cat_file(f"{path}/{chunk}"))
-        if len(metadata["codecs"]) == 2:
-            return np.frombuffer(packed, dtype).reshape(shape).copy()
-        if np.frombuffer(packed, "<u4", 2)[1] != dtype.itemsize * math.prod(shape):
-            raise ValueError(f"{url} has another size than its metadata says")
-        return _BLOSC.decode(packed, out=np.empty(shape, dtype))
-    # Format version 1 had no checksum. zarr would read a missing chunk as zeros.
-    if not exists(f"{url}/{chunk}"):
-        raise FileNotFoundError(url)
-    return zarr.open_array(url, mode="r")[...]
+    packed = _CHECKSUM.decode(fs.cat_file(f"{path}/{chunk}"))
+    if len(metadata["codecs"]) == 2:
+        return np.frombuffer(packed, dtype).reshape(shape).copy()
+    if np.frombuffer(packed, "<u4", 2)[1] != dtype.itemsize * math.prod(shape):
+        raise ValueError(f"{url} has another size than its metadata says")
+    return _BLOSC.decode(packed, out=np.empty(shape, dtype))

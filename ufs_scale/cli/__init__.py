@@ -10,13 +10,14 @@ from ufs_scale._version import __version__
 from ufs_scale.cli.convert import convert
 from ufs_scale.cli.demo import demo
 from ufs_scale.cli.evaluate import evaluate
+from ufs_scale.cli.help import GroupedCommand
 from ufs_scale.cli.replace import replace
 from ufs_scale.cli.select import select
 from ufs_scale.cli.validate import validate
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (select, replace, evaluate, validate, convert, demo):
-    app.command()(command)
+    app.command(cls=GroupedCommand)(command)
 
 
 def _show_version(is_asked: bool) -> None:
@@ -34,7 +35,15 @@ def _root(
     """Unsupervised feature selection on matrices too large for n x n methods."""
 
 
+def _leave(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second one would cut the cleaning up short
+    sys.exit(128 + number)
+
+
 def main() -> None:
-    # A batch system ends a job with SIGTERM. Leaving by an exception removes the temporary files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    # These come from a batch system or a closed terminal. Leaving by an exception removes the temporary files.
+    for name in ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU"):
+        ending = getattr(signal, name, None)
+        if ending and signal.getsignal(ending) != signal.SIG_IGN:  # nohup must keep its word
+            signal.signal(ending, _leave)
     app(prog_name="ufs-scale")

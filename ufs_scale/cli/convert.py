@@ -32,11 +32,11 @@ def convert(
     """Write any input as an AnnData zarr store, the fastest format to select from."""
     with talking():
         from ufs_scale.io import convert as conversion
-        from ufs_scale.io.outputs import check_writable
-        from ufs_scale.io.zarr_writer import check_replaceable
+        from ufs_scale.io.outputs import check_writable, resolved
+        from ufs_scale.io.store_swap import check_replaceable
 
         check_writable(output, files_read(context))
-        check_replaceable(output, overwrite)
+        check_replaceable(resolved(output), overwrite)
         matrix = options.read_inputs(context)
         announce(f"writing {output}")
         conversion.convert(matrix, output, overwrite)

@@ -60,7 +60,7 @@ def evaluate(
     with talking():
         from ufs_scale import design, evaluation
         from ufs_scale.design.reference import MOST_GENES
-        from ufs_scale.io.gene_lists import as_gene_list, known_positions
+        from ufs_scale.io.gene_lists import as_gene_list, known_positions, ranked_positions
         from ufs_scale.io.identifiers import FeatureIndex
         from ufs_scale.io.table_files import table_text
 
@@ -74,7 +74,7 @@ def evaluate(
         panels, how = {}, {"normalize": options.parse_value(normalize), "max_samples": max_samples}
         for path in paths:
             listed = as_gene_list(path, index)
-            order = known_positions(listed.entries, index, path, skip_unknown)
+            order = ranked_positions(listed, index, path, skip_unknown)
             is_whole = listed.is_selected.all() or not listed.is_selected.any()
             with quietly(warnings_too=True):
                 panels[path] = order if is_whole else known_positions(listed.selected, index, path, skip_unknown)
@@ -111,10 +111,12 @@ def _lists_among(inputs: list[str], features_in: str | None, encoding: str | Non
     """After the first input, whatever cannot be a matrix is a list. Names with scores look like one sample's counts."""
     from ufs_scale.io.formats.table_layouts import find_layout
     from ufs_scale.io.options import ReadOptions
-    from ufs_scale.io.text import TextFile
+    from ufs_scale.io.text import TextFile, file_and_column, file_name
 
     def kind(path: str) -> str:
-        extension = path.lower().removesuffix(".gz").rpartition(".")[2]
+        if (file_and_column(path) or (path, None))[1]:
+            return "list"
+        extension = file_name(path).removesuffix(".gz").rpartition(".")[2]
         if extension not in ("csv", "tsv", "txt", "tab", "xlsx"):
             return "list" if extension in ("json", "list") else "matrix"
         try:

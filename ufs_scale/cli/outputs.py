@@ -7,6 +7,8 @@ from typing import Any
 
 import typer
 
+from ufs_scale._messages import masked
+
 _NAME_FILES = ("inputs", "ranking", "panel", "gene", "include", "exclude", "feature_list", "sample_list")
 _NAME_LABELS = ("batch_key", "group_key", "guide_key", "labels")
 
@@ -24,20 +26,20 @@ def check_outputs(context: typer.Context, tables: list[str | None], report: str 
 
 
 def files_read(context: typer.Context) -> list[str]:
-    from ufs_scale.io.labels import label_file
+    from ufs_scale.io.text import file_and_column
 
     def values(names: tuple[str, ...]) -> list[str]:
         given = filter(None, map(context.params.get, names))
         return [each for value in given for each in ([value] if isinstance(value, str) else value)]
 
     keys = [*values(_NAME_LABELS), *(re.split("!?=", condition)[0].strip() for condition in values(("where",)))]
-    return [*values(_NAME_FILES), *((label_file(key) or [key])[0] for key in keys)]
+    return [(file_and_column(entry) or [entry])[0] for entry in (*values(_NAME_FILES), *keys)]
 
 
 def print_table(table: Any) -> None:
-    from ufs_scale.io.table_files import table_text
+    from ufs_scale.io.table_files import runs_of_text
 
-    sys.stdout.buffer.write(table_text(table).encode())
+    sys.stdout.buffer.writelines(map(str.encode, runs_of_text(table)))
     sys.stdout.buffer.flush()
 
 
@@ -48,4 +50,4 @@ def command_line(context: typer.Context) -> str:
         value, flag = context.params[str(parameter.name)], parameter.opts[0]
         for each in value if isinstance(value, list | tuple) else [] if value == parameter.default else [value]:
             words += [flag] if each is True else [flag, str(each)] if flag.startswith("-") else [each]
-    return shlex.join(words)
+    return shlex.join(map(masked, words))

@@ -49,11 +49,13 @@ def replace(
     """Swap genes that the vendor cannot make for those that best repair their loss. Nothing else changes."""
     with talking():
         from ufs_scale import design
-        from ufs_scale.io.name_lists import is_name_file
+        from ufs_scale.io.text import file_and_column
 
         # In `--gene A B`, B arrives among the arguments.
         paths = [*inputs, panel]
-        names = [word for word in paths[2:] if not is_name_file(word) and not Path(word).exists() and "/" not in word]
+        names = [
+            word for word in paths[2:] if not file_and_column(word) and not Path(word).exists() and "/" not in word
+        ]
         *inputs, panel = (word for word in paths if word not in names)
         check_outputs(context, [output, order_list])
         table = design.replace_genes(
@@ -71,9 +73,9 @@ def replace(
             normalize=options.parse_value(normalize),
             random_state=seed,
         )
-        table = table[table["selected"]] if selected_only else table
+        shown = table[table["selected"]] if selected_only else table
         if output is not None:
-            design.write_table(output, table)
+            design.write_table(output, shown)
             log.info("Wrote %s.", output)
         if order_list is not None:
             design.write_table(order_list, order := design.order_list(table, with_base=with_base))
@@ -81,4 +83,4 @@ def replace(
             if n_left_out := table["selected"].sum() - len(order):
                 log.warning("It leaves out the %d base genes. If you order those too, give --with-base.", n_left_out)
     if output is None:
-        print_table(table)
+        print_table(shown)

@@ -129,10 +129,12 @@ def select(
 
         def write_genes(explanation: Any = None) -> Any:
             table = design.gene_table(selector, matrix, explanation=explanation)
-            table = table[table["selected"]] if selected_only else table
             if output is not None:
-                design.write_table(output, table)
+                design.write_table(output, shown(table))
             return table
+
+        def shown(table: Any) -> Any:
+            return table[table["selected"]] if selected_only else table
 
         with cluster(scheduler, workers):
             if tune:
@@ -158,7 +160,7 @@ def select(
                     table = write_genes(_write_report(context, selector, matrix, beside))
             finally:
                 if output is None:
-                    print_table(table)
+                    print_table(shown(table))
 
 
 def _tune(selector: Any, matrix: Any, beside: dict[str, Any], held: dict[str, Any]) -> None:

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from ufs_scale._errors import OUT_OF_SPACE, InputError
+from ufs_scale._messages import presentable
 from ufs_scale._progress import log
 
 
@@ -61,5 +62,5 @@ def talking() -> Iterator[None]:
 
 
 def _fail(message: str) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {presentable(message)}", file=sys.stderr)
     raise typer.Exit(2)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ufs_scale._errors import InputError
-from ufs_scale._progress import announce
+from ufs_scale._progress import announce, quietly
 from ufs_scale.design import calling
 from ufs_scale.design.panels import as_panel
 from ufs_scale.design.reference import MOST_SAMPLES, Reference, as_a_step, draw_reference, types_for
@@ -21,7 +21,7 @@ from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors._shared.tiers import EXCLUDED
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
-from ufs_scale.stages.inputs import checked_given
+from ufs_scale.stages.inputs import batches_of, checked_given
 
 _CELLS_ON_A_MAP = 2_400
 
@@ -181,14 +181,15 @@ def _refitted(selector: Selector, matrix: LazyMatrix, held_out: np.ndarray, guid
     announce("choosing again, without the cells that will be scored")
     is_kept, excluded = np.ones(matrix.shape[0], bool), np.flatnonzero(selector.scores_ == EXCLUDED)
     is_kept[held_out] = False
-    given, order = checked_given(matrix, excluded, *beside), np.argsort(selector.ranking_)
+    with quietly(warnings_too=True):
+        given, order = checked_given(matrix, excluded, *beside), np.argsort(selector.ranking_)
     request = {"include": order[selector.scores_[order] > 1], "exclude": excluded, "add": None}
     twin = make_selector(selector, request | {"n_features_to_select": selector.n_features_selected_, "work_dir": None})
     twin._gathers_samples, twin._is_explained = False, True
     with as_a_step():
         twin.fit(
             sample_subset(matrix, is_kept),
-            batch=given.batch[is_kept] if given.batch.any() else None,
+            batch=batches_of(given, is_kept),
             embedding=None if given.embedding is None else given.embedding[is_kept],
             graph=None if given.graph is None else given.graph[is_kept][:, is_kept],
             guide=None if guide is None else pd.Series(sample_labels(matrix, guide)).iloc[is_kept],

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale._progress import log, quietly
 from ufs_scale.design.panels import ADD_ON, BASE, OUTSIDE, REPLACED, spare_genes
 from ufs_scale.design.reference import Reference, Types, draw_reference, population_labels, types_for

@@ -1,20 +1,23 @@
 """The table of genes, and the list to send to the vendor."""
 
-import warnings
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
+from ufs_scale._progress import warn
 from ufs_scale.design.panels import ADD_ON, BASE, OUTSIDE
-from ufs_scale.io.identifiers import ensembl_id, second_ids
+from ufs_scale.io.identifiers import ensembl_id, second_ids, without_genome
 from ufs_scale.io.objects import as_matrix
 from ufs_scale.selectors._shared.results import ranking_table
 from ufs_scale.selectors.base import Selector
 
 _REASONS = ("marks", "substitutes", "correlations")
 _COSTS = ("repairs", "loss", "loss_pair")
+_MADE_UNIQUE = re.compile(r"(?P<symbol>.+)((?P<mark>[-.])(?P<number>[1-9]\d?)|[_-](?P<id>ENS[A-Z]*G[\d.]+))")
 
 
 def gene_table(selector: Selector, X: Any, *, explanation: Any = None) -> pd.DataFrame:
@@ -35,9 +38,10 @@ def gene_table(selector: Selector, X: Any, *, explanation: Any = None) -> pd.Dat
     selector._check_same_features(matrix := as_matrix(X))
     table = ranking_table(selector)
     is_outside = hasattr(selector, "marker_counts_") & table["score"].between(-1, 0, inclusive="neither")
+    sources = np.array(["", BASE, ADD_ON, OUTSIDE], object)
     details = {
         "id": second_ids(matrix),
-        "source": np.select([selector.scores_ > 1, table["selected"], is_outside], [BASE, ADD_ON, OUTSIDE], ""),
+        "source": sources[np.select([selector.scores_ > 1, table["selected"], is_outside], [1, 2, 3])],
         "mean": _rounded(getattr(selector, "_means", np.nan)),
         "detection_rate": _rounded(getattr(selector, "_detection_rates", np.nan)),
         "population": getattr(selector, "_marks", ""),
@@ -46,11 +50,17 @@ def gene_table(selector: Selector, X: Any, *, explanation: Any = None) -> pd.Dat
         reasons = explanation.features.set_index("index").assign(loss=lambda rows: _rounded(rows["loss"], 3))
         reasons = reasons.map(lambda cell: ", ".join(map(str, cell)) if isinstance(cell, tuple) else cell)
         table, details = table.join(reasons[list(_REASONS)]), details | {name: reasons[name] for name in _COSTS}
-    return table.assign(**details).sort_values("rank", ignore_index=True)
+    # A column at a time: with millions of features, a copy of the table would be the run's largest object.
+    order = np.argsort(selector.ranking_)
+    columns = {name: table.pop(name) for name in list(table)} | details
+    ordered = {name: pd.Series(columns.pop(name), table.index).to_numpy()[order] for name in list(columns)}
+    return pd.DataFrame(ordered, copy=False)
 
 
 def order_list(table: pd.DataFrame, *, with_base: bool = False) -> pd.DataFrame:
     """Return the added genes of a `gene_table` as `Gene` and `Ensembl ID`, the id without its version.
+
+    Give it the whole table: a suffix that only made a name unique is known by the other names.
 
     Examples
     --------
@@ -61,19 +71,32 @@ def order_list(table: pd.DataFrame, *, with_base: bool = False) -> pd.DataFrame:
     """
     if not {"feature", "selected"} <= set(table):
         raise InputError(f"order_list takes what gene_table returns, but the table's columns are {listing(table)}.")
-    rows = table[table["selected"]].reindex(columns=["feature", "id", "source"])
-    rows = rows.astype(str).mask(rows.isna(), "")
-    rows = rows if with_base else rows[rows["source"] != BASE]
-    pairs = [
-        (other or name, ensembl_id(name)) if ensembl_id(name) else (name, ensembl_id(other))
-        for name, other in zip(rows["feature"], rows["id"], strict=True)
-    ]
+    names = table.reindex(columns=["feature", "id"])
+    names = names.astype(str).mask(names.isna(), "")
+    features, others = (without_genome(names[key].to_numpy(object)) for key in names)
+    known = {*features, *others}
+    is_base = table.reindex(columns=["source"])["source"] == BASE
+    is_ordered = table["selected"].to_numpy(bool) & (with_base | ~is_base.to_numpy())
+    ordered = zip(features[is_ordered], others[is_ordered], strict=True)
+    pairs = list(dict.fromkeys(_symbol_and_id(name, other, known) for name, other in ordered))
     if unknown := [name for name, found in pairs if not found]:
-        warnings.warn(
-            f"The input has no Ensembl id for {listing(unknown, 5)}. Fill them in before you order.", stacklevel=2
-        )
+        warn(f"The input has no Ensembl id for {listing(unknown, 5)}. Fill them in before you order.", stacklevel=2)
     return pd.DataFrame(pairs, columns=["Gene", "Ensembl ID"])
 
 
+def _symbol_and_id(name: str, other: str, known: set[str]) -> tuple[str, str]:
+    """Undo what anndata, R and CELLxGENE add to a repeated symbol. NKX2-1 is a gene, but then there is no NKX2."""
+    symbol, found = (other or name, ensembl_id(name)) if ensembl_id(name) else (name, ensembl_id(other))
+    if (match := _MADE_UNIQUE.fullmatch(symbol)) and (match["id"] or _has_earlier_copies(match, known)):
+        return match["symbol"], found or ensembl_id(match["id"] or "")
+    return symbol, found
+
+
+def _has_earlier_copies(match: re.Match[str], known: set[str]) -> bool:
+    symbol, number = match["symbol"], int(match["number"])
+    return symbol in known and (number == 1 or f"{symbol}{match['mark']}{number - 1}" in known)
+
+
 def _rounded(values: Any, digits: int = 4) -> Any:
-    return np.vectorize(lambda value: float(f"{value:.{digits}g}"), otypes=[float])(values)
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array([float(f"{value:.{digits}g}") for value in distinct])[places][()]

@@ -11,7 +11,7 @@ from ufs_scale._errors import InputError
 from ufs_scale._progress import announce, log
 from ufs_scale.blocked import kernels
 from ufs_scale.evaluation.metrics import analysis_space, clustering_accuracy, clustering_nmi, neighbor_vote_f1
-from ufs_scale.io.gene_lists import as_gene_list, known_positions
+from ufs_scale.io.gene_lists import as_gene_list, ranked_positions
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.io.objects import as_matrix
 from ufs_scale.io.subsets import sample_subset
@@ -67,7 +67,7 @@ def evaluate(
         ranking._check_same_features(matrix)
         ranking = np.argsort(ranking.ranking_)
     index = FeatureIndex.of(matrix)
-    order = known_positions(as_gene_list(ranking, index).entries, index, ranking, skip_unknown)
+    order = ranked_positions(as_gene_list(ranking, index), index, ranking, skip_unknown)
     codes, names = label_codes(matrix, labels, "label", allow_missing=True)
     if not 2 <= len(names) < np.sum(codes >= 0):
         raise InputError(f"The labels form {len(names):,} class(es). Give labels that sort the samples into groups.")

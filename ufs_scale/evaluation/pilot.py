@@ -26,7 +26,8 @@ class Pilot(NamedTuple):
 
 def embedded_pilot(selector: Selector, matrix: LazyMatrix, request: Request, *beside: Any) -> Pilot:
     """Take the batch, the embedding and the graph as `fit` does."""
-    given = checked_given(matrix, request.excluded, *beside)
+    with quietly(warnings_too=True):
+        given = checked_given(matrix, request.excluded, *beside)
     reading = selector._reading(matrix)._replace(drops_copies=False)
     engine = selector._engine(matrix, request, given, reading)
     with (

@@ -25,7 +25,7 @@ from ufs_scale.io.sources import InMemory
 from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import METHODS, make_selector
-from ufs_scale.stages.inputs import checked_given
+from ufs_scale.stages.inputs import batches_of, checked_given
 from ufs_scale.stages.structure import given_points
 from ufs_scale.stages.subsample import draw_sample
 
@@ -179,7 +179,7 @@ def _sampled(matrix: LazyMatrix, beside: dict[str, Any], size: int, seed: int) -
         log.info("Tuning on %s of the %s samples.", f"{len(rows):,}", f"{matrix.shape[0]:,}")
         # A random sample has next to no edges, so the graph's eigenvectors stand in for it.
         embedding, graph = given_points(given), None
-    own = {"batch": pd.factorize(given.batch[rows])[0], "embedding": None if embedding is None else embedding[rows]}
+    own = {"batch": batches_of(given, rows), "embedding": None if embedding is None else embedding[rows]}
     return replace(matrix, _source=InMemory(sample.pilot)), own | {"graph": graph}
 
 

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale.evaluation.trials import N_BLOCKS, Fit, Trials, as_large_input, compared
 from ufs_scale.graph.neighbors import approximate_neighbors
 from ufs_scale.graph.search import LEAST_RECALL
@@ -18,7 +19,7 @@ from ufs_scale.selectors._shared.memory import EXACT_LIMIT
 from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
-from ufs_scale.stages.inputs import checked_given
+from ufs_scale.stages.inputs import batches_of, checked_given
 from ufs_scale.stages.normalization import choose_normalization
 from ufs_scale.stages.subsample import draw_sample
 
@@ -139,7 +140,7 @@ def validate(
         selector.n_candidates = _MOST_CANDIDATES
         notes.append(f"Screened the features down to {_MOST_CANDIDATES:,}, so that the exact solver can hold them.")
     beside = {
-        "batch": pd.factorize(given.batch[kept])[0],
+        "batch": batches_of(given, kept),
         "embedding": None if given.embedding is None else given.embedding[kept],
         "graph": None if given.graph is None else given.graph[kept][:, kept],
     }

@@ -3,12 +3,14 @@
 import threading
 import warnings
 from contextlib import nullcontext
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
+from ufs_scale.blocked.loops import with_numba_cache
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.graph.first_guess import first_guess
 
@@ -60,8 +62,8 @@ def approximate_neighbors(points: np.ndarray, k: int, seed: int, guessed: float 
     It refines a first guess that holds the share `guessed` of the neighbours, or else searches long from random trees.
     """
     import numba
-    import pynndescent  # takes seconds, even with a warm compile cache
 
+    pynndescent = with_numba_cache(lambda: import_module("pynndescent"))  # takes seconds, even with a warm cache
     points = np.ascontiguousarray(points - points.mean(axis=0, dtype=np.float64), dtype=np.float32)
     # Comparing more candidates than are kept is the cheapest way to a high recall.
     width, start = 2 * k + 1, dict[str, Any]()

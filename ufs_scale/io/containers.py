@@ -10,43 +10,51 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-import fsspec
 import h5py
 import zarr
 from zarr.storage import FsspecStore, ZipStore
 
-from ufs_scale._errors import OUT_OF_SPACE, InputError, listing
-from ufs_scale.blocked.workspace import digest
+from ufs_scale._errors import OUT_OF_SPACE, InputError
+from ufs_scale._messages import listing
+from ufs_scale.blocked import storage
+from ufs_scale.blocked.keys import digest
 
 _SIGNS_OF_DAMAGE = (OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile, zlib.error, csv.Error)
+_STAMPS = ("mtime", "created", "ino", "ETag", "etag", "LastModified", "Last-Modified", "updated", "generation")
 
 
 @contextmanager
 def reading(origin: str, *also: type[Exception]) -> Iterator[None]:
-    """Turn whatever a library raises on a damaged file into one message that names the file."""
+    """Turn whatever a library raises on a file that is damaged, or out of reach, into one message that names it."""
     damage: tuple[type[Exception], ...] = (*_SIGNS_OF_DAMAGE, *also)
     try:
-        yield
+        with storage.reaching(origin):
+            yield
     except InputError:
         raise
-    except PermissionError as error:
-        raise InputError(f"{origin}: permission denied. Make it readable, and try again.") from error
     except damage as error:
         if getattr(error, "errno", None) in OUT_OF_SPACE:
             raise
+        cause = error if storage.is_local(origin) else None  # a traceback would show the whole URL
+        if isinstance(error, PermissionError):
+            raise InputError(f"{origin}: permission denied. Make it readable, and try again.") from cause
+        if isinstance(error, FileNotFoundError) and not storage.exists(storage.absolute_url(origin)):
+            raise InputError(f"{origin} does not exist. Check the path.") from cause
         raise InputError(
             f"{origin} cannot be read ({str(error).strip() or type(error).__name__}). It is truncated, "
             "damaged or of another format than its name says: download or export it again."
-        ) from error
+        ) from cause
 
 
-def fingerprint(url: str) -> str:
-    """Hash what the file system says of a file, or of every file in a folder: size, times, ETag."""
-    fs, path = fsspec.url_to_fs(url)
-    fs.invalidate_cache()
-    stamps = ("size", "mtime", "created", "ino", "ETag", "etag", "LastModified", "updated", "generation")
-    found = fs.find(path, detail=True)
-    return digest(url, [(name, [found[name].get(stamp) for stamp in stamps]) for name in sorted(found)])
+def fingerprint(url: str) -> str | None:
+    """Hash what the file system says of a file, or of every file in a folder. None if that would miss a change."""
+    with reading(url):
+        own = storage.details(url) or {}
+        files = storage.files_under(url) if own.get("type") == "directory" else {"": own}
+    stamps = {name: [found.get(stamp) for stamp in _STAMPS] for name, found in files.items()}
+    return (
+        digest(url, stamps, [found.get("size") for found in files.values()]) if all(map(any, stamps.values())) else None
+    )
 
 
 def require_unchanged(origin: object, stamp: str | None, first_stamp: str | None) -> None:
@@ -79,7 +87,7 @@ class Hdf5File(Container):
 
         with cls(url).open() as root:
             name = root.visititems_links(is_link)
-        if name and "://" in url:
+        if name and not storage.is_local(url):
             raise InputError(f"{url} keeps {name} in other files. Download it with them, and name the copy.")
         return cls(url, bool(name))
 
@@ -92,11 +100,12 @@ class Hdf5File(Container):
 
         with reading(self.url), ExitStack() as stack:
             # Through a file object HDF5 takes no lock, so the user may hold the file open, but it finds no other file.
-            file = self.url if self.has_links else stack.enter_context(fsspec.open(self.url))
+            file = self.url if self.has_links else stack.enter_context(storage.open_file(self.url))
             yield stack.enter_context(h5py.File(file, "r"))
 
-    def fingerprint(self, element: str) -> str:
-        return digest(fingerprint(self.url), element, *map(fingerprint, self.linked_files(element)))
+    def fingerprint(self, element: str) -> str | None:
+        stamp = fingerprint(self.url)
+        return stamp and digest(stamp, element, *map(fingerprint, self.linked_files(element)))
 
     def linked_files(self, element: str) -> list[str]:
         """Return the other files that hold an element's values. HDF5 reads a missing one as zeros."""
@@ -131,20 +140,25 @@ class ZarrStore(Container):
     def open(self) -> Iterator[Any]:
         # Consolidated metadata may be stale, and zarr garbles it if two names differ only in case. But a web server
         # cannot list a folder.
-        options: dict[str, Any] = (
-            {} if self.url.startswith("http") and not self.is_zipped else {"use_consolidated": False}
-        )
+        options = {} if storage.is_on_the_web(self.url) and not self.is_zipped else {"use_consolidated": False}
         with reading(self.url):
             if not self.is_zipped:
-                yield _opened(self.url, "", options)
-            elif "://" in self.url:
+                yield _opened(zarr_address(self.url, read_only=True), "", options)
+            elif not storage.is_local(self.url):
                 yield _opened(FsspecStore.from_url(f"zip://::{self.url}"), self.folder, options)
             else:
                 with ZipStore(self.url, mode="r") as store:
                     yield _opened(store, self.folder, options)
 
-    def fingerprint(self, element: str) -> str:
-        return digest(fingerprint(self.url if self.is_zipped else f"{self.url}/{element}"), element)
+    def fingerprint(self, element: str) -> str | None:
+        if storage.is_on_the_web(self.url) and not self.is_zipped:
+            return None
+        stamp = fingerprint(self.url if self.is_zipped else f"{self.url}/{element}".rstrip("/"))
+        return stamp and digest(stamp, element)
+
+
+def zarr_address(url: str, read_only: bool = False) -> Any:
+    return url if storage.is_local(url) else FsspecStore.from_url(url, dict(storage.FRESH_LISTINGS), read_only)
 
 
 def _opened(store: Any, path: str, options: dict[str, Any]) -> Any:

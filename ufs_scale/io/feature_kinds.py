@@ -1,54 +1,156 @@
-"""What is stored among the genes without being one, in any format: antibodies, guides, counts of unassigned reads."""
+"""What is stored among the genes without being one, in any format: antibodies, spike-ins, controls, counts of
+unassigned reads, and the spliced and unspliced parts of a gene."""
 
 import re
 from collections import Counter
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
+import pandas as pd
 
 from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
 from ufs_scale._progress import log
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions, as_text
+from ufs_scale.io.subsets import Blanked, SummedColumns, feature_subset
 
 EXPRESSION = "Gene Expression"
-_EXPRESSION = re.compile(r"gene[ _]?expression|gex|m?rna", re.IGNORECASE)
 READ_COUNTERS = re.compile(
     r"_{0,2}(no_feature|too_low_aQual|not_aligned|alignment_not_unique)|__ambiguous"
     r"|N_(unmapped|multimapping|noFeature|ambiguous)"
 )
 """HTSeq's and STAR's."""
+
+_EXPRESSION = re.compile(r"gene[ _]?expression|gex|m?rna", re.IGNORECASE)
 _TYPE_COLUMNS = ("feature_types", "feature_type")
-_ID_COLUMNS = re.compile(r".*(id|index)s?|gene|name|column \d+", re.IGNORECASE)
+_ID_COLUMNS = re.compile(r".*(id|index|symbol|name)s?|gene|column \d+", re.IGNORECASE)
+_COUNTER = "counter"
+
+# Names are matched in lower case, with a space for any punctuation, since R and Seurat rewrite it.
+_SPELLINGS = {
+    "Antibody Capture": r"(pabo|abseq|total ?seq ?[abcd]?\d*|isotype ?(ctrl|control)|ahs\d{4})\b",
+    "Multiplexing Capture": r"(hto ?\d+|hto [a-z]|hashtag\d*|sampletag\d+|stabo|cmo3\d\d)\b",
+    "CRISPR Guide Capture": r"(sgrna|non ?targeting)\d*\b",
+    "Spike-in": r"(g?ercc ?\d{5}|sirv ?\d+|sirvome\w*|g?spike ?ins?\d*|spike \d+|phix(174)?)\b",
+    "Negative Control": r"(neg ?(prb|probe|control ?(probe|codeword)?)|blank|system ?control|false ?code"
+    r"|(unassigned|deprecated) ?codeword|intergenic region) ?\d+\b",
+}
+_BY_NAME = {kind: re.compile(rf"\b(?:{spelling})") for kind, spelling in _SPELLINGS.items()}
+_AFFIXES = "adts?|ab|antibody|prot|protein|cite|citeseq"
+_ANTIBODY_AFFIX = re.compile(
+    rf"^(?:{_AFFIXES}|anti|hu|ms|hums|humsrt|msrt|isotype) (?!\d+$)|(?<=\w) (?:{_AFFIXES}) ?$", re.MULTILINE
+)
+"""These are words and genes too, so they count only where one of them stands right beside an antigen like CD4."""
+_ANTIGEN = re.compile(r"((human|mouse) )*cd\d+[a-z]{0,2}")
+_PUNCTUATION = str.maketrans(dict.fromkeys("_-.|:()/", " "))
+_FORMS = ("-U", "-A", "-S")
+"""Unspliced, ambiguous and spliced, as alevin-fry writes them."""
 
 
-def wanted_features(matrix: LazyMatrix, options: ReadOptions) -> np.ndarray:
-    is_counter = np.zeros(matrix.shape[1], bool)
-    ids = [as_text(read()) for key, read in matrix._var.items() if _ID_COLUMNS.fullmatch(str(key))]
-    for names in ids if matrix.feature_names is None else (matrix.feature_names, *ids):
-        is_counter |= np.fromiter(map(READ_COUNTERS.fullmatch, names), bool, len(names))
-    if is_counter.any():
+def only_genes(matrix: LazyMatrix, options: ReadOptions) -> LazyMatrix:
+    if forms := _genes_of_forms(matrix):
+        genes, firsts, names = forms
+        summed = SummedColumns(matrix._source, genes, len(names))
+        matrix = replace(feature_subset(matrix, firsts), _source=summed, feature_names=names)
+    return feature_subset(matrix, np.flatnonzero(_wanted_features(matrix, options)))
+
+
+def only_genes_in_place(matrix: LazyMatrix, options: ReadOptions) -> LazyMatrix:
+    """For an object in memory, whose columns must keep their places: the others read as zeros."""
+    if matrix.feature_names is None:
+        return matrix
+    source, is_wanted = matrix._source, _wanted_features(matrix, options)
+    if forms := _genes_of_forms(matrix):
+        genes, firsts, _ = forms
+        source = SummedColumns(source, firsts[genes], matrix.shape[1])
+        is_wanted &= firsts[genes] == np.arange(len(genes))
+    return matrix if is_wanted.all() else replace(matrix, _source=Blanked(source, is_wanted))
+
+
+def _wanted_features(matrix: LazyMatrix, options: ReadOptions) -> np.ndarray:
+    """A feature's type is the one that the file gives. Where that is none, or a gene, its names may say otherwise."""
+    if matrix.feature_names is None and not matrix._var and not options.feature_types:
+        return np.ones(matrix.shape[1], bool)
+    types, by_name = _given_types(matrix), _types_by_name(matrix)
+    if (is_counter := by_name == _COUNTER).any():
         log.info("%s: left out %d features that count unassigned reads.", matrix._origin, is_counter.sum())
-    return ~is_counter & _is_of_the_type(matrix, options)
-
-
-def _is_of_the_type(matrix: LazyMatrix, options: ReadOptions) -> np.ndarray | bool:
-    """CELLxGENE keeps biotypes under this name, so unasked it counts only if some features are plainly expression."""
     asked = [options.feature_types] if isinstance(options.feature_types, str) else list(options.feature_types or ())
-    key = next((key for key in _TYPE_COLUMNS if key in matrix._var), None)
-    types = as_text([EXPRESSION] * matrix.shape[1] if key is None else matrix._var[key]())
-    is_blank = np.isin(types, ["", "nan", "None", "<NA>"])
-    kinds = dict.fromkeys(types[~is_blank])
-    if "all" in asked or not (asked := asked or [kind for kind in kinds if _EXPRESSION.fullmatch(kind)]):
-        return True
-    if is_blank.any() and len(kinds) > 1:
+    if "all" in asked:
+        return ~is_counter
+    given = [kind for kind in pd.unique(types) if kind]
+    of_genes = list(filter(_EXPRESSION.fullmatch, given))
+    if (asked or of_genes) and len(given) > 1 and (types == "").any():
         raise InputError(
             f"{matrix._origin} has features of several types, and gives none for the one at position "
-            f"{is_blank.argmax() + 1:,}, counting from 1. Fill it in, or give --feature-type all."
+            f"{(types == '').argmax() + 1:,}, counting from 1. Fill it in, or give --feature-type all."
         )
+    # CELLxGENE keeps biotypes in that column, so unasked it counts only if some features are plainly expression.
+    if not (given and (asked or of_genes)):
+        types, of_genes = np.full(len(types), EXPRESSION, object), [EXPRESSION]
+    types = np.where(types == "", (*given, EXPRESSION)[0], types)
+    is_gene = np.isin(types, of_genes)
+    if (by_name[is_gene] == "").any():  # a matrix of antibodies alone is there to be selected from
+        types = np.where(is_gene & (by_name != ""), by_name, types)
     for kind in asked:
-        require_key(matrix._origin, "feature type (--feature-type)", kind, kinds)
-    is_asked = np.isin(types, asked) | is_blank
-    if not is_asked.all():
-        left_out = ", ".join(f"{count:,} {kind}" for kind, count in Counter(types[~is_asked]).items())
-        log.warning("%s: left out %s features. --feature-type all keeps them.", matrix._origin, left_out)
-    return is_asked
+        require_key(matrix._origin, "feature type (--feature-type)", kind, pd.unique(types))
+    is_asked = np.isin(types, asked or of_genes)
+    if (others := np.flatnonzero(~is_asked & ~is_counter)).size:
+        counts = ", ".join(f"{count:,} {kind}" for kind, count in Counter(types[others]).items())
+        shown = "" if matrix.feature_names is None else f" ({listing(matrix.feature_names[others], 3)})"
+        log.warning("%s: left out %s features%s. --feature-type all keeps them.", matrix._origin, counts, shown)
+    return is_asked & ~is_counter
+
+
+def _genes_of_forms(matrix: LazyMatrix) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """If genes are split by splicing, return each feature's gene from 0, and each gene's first feature and name."""
+    names = matrix.feature_names
+    if names is None or 5 * "\n".join([*names, ""]).count(f"{_FORMS[0]}\n") < max(len(names), 10):
+        return None
+    known = set(names)
+    # HLA-A is a gene, as HLA-A-U shows.
+    genes = [name[:-2] if name.endswith(_FORMS) and name + _FORMS[0] not in known else name for name in names]
+    repeats = pd.Series(names).groupby(names).cumcount()
+    numbers, found = pd.MultiIndex.from_arrays([genes, repeats]).factorize()
+    log.info("%s: added up the spliced, unspliced and ambiguous counts of %s genes.", matrix._origin, f"{len(found):,}")
+    return numbers, np.unique(numbers, return_index=True)[1], found.get_level_values(0).to_numpy(object)
+
+
+def _given_types(matrix: LazyMatrix) -> np.ndarray:
+    key = next((key for key in _TYPE_COLUMNS if key in matrix._var), None)
+    types = np.full(matrix.shape[1], "", object) if key is None else as_text(matrix._var[key]())
+    return np.where(pd.Series(types).isin(["nan", "None", "<NA>"]), "", types)
+
+
+def _types_by_name(matrix: LazyMatrix) -> np.ndarray:
+    columns = [as_text(read()) for key, read in matrix._var.items() if _ID_COLUMNS.fullmatch(str(key))]
+    types = np.full(matrix.shape[1], "", object)
+    columns = [names for names in columns if not _are_descriptions(names)]
+    for names in columns if matrix.feature_names is None else (*columns, matrix.feature_names):
+        for at, kind in _spelled_as_no_genes("\0".join(names)).items():
+            types[at] = kind
+    return types
+
+
+def _are_descriptions(names: np.ndarray) -> bool:
+    return 2 * sum(" " in name for name in names[:100]) > len(names[:100])
+
+
+@lru_cache(4)
+def _spelled_as_no_genes(joined: str) -> dict[int, str]:
+    """Take all names as one text, which is quicker to search and the same for many files."""
+    names = joined.split("\0")
+    text = re.sub(" +", " ", joined.replace("\n", " ").replace("\0", "\n").lower().translate(_PUNCTUATION))
+    lines = text.split("\n")
+    starts = np.cumsum([len(line) + 1 for line in lines])
+
+    def line_of(match: re.Match[str]) -> int:
+        return int(np.searchsorted(starts, match.start(), side="right"))
+
+    affixed = {line_of(match): match[0] for match in _ANTIBODY_AFFIX.finditer(text)}
+    has_antigen = any(_ANTIGEN.fullmatch(lines[at].replace(affix, "", 1)) for at, affix in affixed.items())
+    found = dict.fromkeys(affixed if has_antigen else (), "Antibody Capture")
+    for kind, pattern in _BY_NAME.items():
+        found |= dict.fromkeys(map(line_of, pattern.finditer(text)), kind)
+    return found | {at: _COUNTER for at, name in enumerate(names) if READ_COUNTERS.fullmatch(name)}

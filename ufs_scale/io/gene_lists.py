@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale._progress import log
+from ufs_scale.io.delimited import full_header, is_number, read_cells
 from ufs_scale.io.identifiers import FeatureIndex
-from ufs_scale.io.name_lists import names_by_row, read_cells
+from ufs_scale.io.name_lists import MOST_TITLES, SELECTING, listed_genes, truth
 from ufs_scale.io.outputs import is_our_output
 from ufs_scale.io.table_files import inert
-from ufs_scale.io.text import TextFile
+from ufs_scale.io.text import TextFile, file_and_column, file_name, require_computed
 
 Entry = int | tuple[str, ...]
 """A position, or the names that a list gives to one gene."""
 
-_TRUTH = dict.fromkeys(("true", "t", "1", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar"), True)
-_TRUTH |= dict.fromkeys(("false", "f", "0", "no", "n", "", "falsch", "faux", "falso", "onwaar"), False)
-_SELECTING = ("selected", "selection", "highly_variable")
-_MOST_TITLES, _ROWS_LOOKED_AT = 20, 200
+_OUR_KEYS = ("rank", "feature", "index", "selected")
+_ROWS_LOOKED_AT = 200
 
 
 class GeneList(NamedTuple):
@@ -36,26 +36,28 @@ class GeneList(NamedTuple):
         return [entry for entry, is_selected in zip(self.entries, self.is_selected, strict=True) if is_selected]
 
 
-def read_gene_list(path: str | PathLike[str], index: FeatureIndex) -> GeneList:
-    if str(path).lower().endswith((".json", ".json.gz")):
-        return _all_of(_xenium_genes(path))
-    cells = read_cells(TextFile(str(path), None if is_our_output(path) else index.encoding), index)
-    for at, row in enumerate(cells[:_MOST_TITLES]):
-        if keys := _result_keys(row, cells[at + 1 :], index):
-            return _result(path, keys, row, cells[at + 1 :], index)
-    return _all_of(names_by_row(path, cells, index))
-
-
 def as_gene_list(genes: Any, index: FeatureIndex) -> GeneList:
-    """Take a file, a table of results, or names and positions."""
+    """Take FILE or FILE:COLUMN, a table, or names and positions."""
     if isinstance(genes, str | PathLike):
-        return read_gene_list(genes, index)
+        path, column = file_and_column(genes) or (str(genes), None)
+        if file_name(path).endswith((".json", ".json.gz")):
+            return _all_of(_xenium_genes(path))
+        rows = read_cells(TextFile(path, None if is_our_output(path) else index.encoding), index)
+        return _from_cells(path, rows, column, index)
     if isinstance(genes, pd.DataFrame):
-        table = genes if "feature" in genes else genes.rename_axis("feature").reset_index()
-        table = table if "selected" in table else table.rename(columns=dict.fromkeys(_SELECTING, "selected"))
-        header, rows = list(map(str, table.columns)), table.astype(str).mask(table.isna(), "").to_numpy().tolist()
-        return _result("The table", [key.lower() for key in header], header, rows, index)
+        is_named = "feature" not in genes and not pd.api.types.is_integer_dtype(genes.index)
+        table = genes.rename_axis("feature").reset_index() if is_named else genes
+        rows = table.astype(str).mask(table.isna(), "").to_numpy().tolist()
+        return _from_cells("The table", [list(map(str, table.columns)), *rows], None, index)
     return _all_of([(gene,) if isinstance(gene, str) else int(gene) for gene in genes])
+
+
+def _from_cells(origin: str, rows: list[list[str]], column: str | None, index: FeatureIndex) -> GeneList:
+    for at, row in enumerate(rows[: MOST_TITLES * (column is None)]):
+        header = full_header(row, len(rows[at + 1])) if rows[at + 1 :] else row
+        if _heads_a_result([cell.lower() for cell in header], rows[at + 1 :], index):
+            return _result(origin, header, rows[at + 1 :], index)
+    return GeneList(*listed_genes(origin, rows, column, index))  # type: ignore[arg-type]
 
 
 def positions_of(entries: list[Entry], index: FeatureIndex) -> np.ndarray:
@@ -68,7 +70,7 @@ def known_positions(entries: list[Entry], index: FeatureIndex, origin: object, s
     """Return each feature once, in the order given."""
     origin, found = origin if isinstance(origin, str | PathLike) else "The list", positions_of(entries, index)
     if unknown := [entry_name(entry) for entry, at in zip(entries, found, strict=True) if at < 0]:
-        complaint = f"{origin} has features that the data lacks: {listing(unknown, len(unknown))}."
+        complaint = f"{origin} has features that the data lacks: {listing(unknown, 40)}."
         if len(unknown) == len(entries):
             raise InputError(f"{complaint} The data's are named like {listing(index.names[:3])}.")
         if not skip_unknown:
@@ -76,6 +78,17 @@ def known_positions(entries: list[Entry], index: FeatureIndex, origin: object, s
         log.warning("%s They are left out.", complaint)
     if not entries:
         raise InputError(f"{origin} is empty, or has nothing selected.")
+    return pd.unique(found[found >= 0])
+
+
+def ranked_positions(listed: GeneList, index: FeatureIndex, origin: object, skip_unknown: bool) -> np.ndarray:
+    """Return a whole ranking. Other data may well lack some of the genes that it did not select."""
+    if listed.is_selected.all() or not listed.is_selected.any():
+        return known_positions(listed.entries, index, origin, skip_unknown)
+    known_positions(listed.selected, index, origin, skip_unknown)
+    found = positions_of(listed.entries, index)
+    if n_lacking := np.sum((found < 0) & ~listed.is_selected):
+        log.info("The data lacks %s of the genes that are ranked but not selected.", f"{n_lacking:,}")
     return pd.unique(found[found >= 0])
 
 
@@ -104,34 +117,26 @@ def _xenium_genes(path: str | PathLike[str]) -> list[tuple[str, ...]]:
     return entries
 
 
-def _result_keys(header: list[str], rows: list[list[str]], index: FeatureIndex) -> list[str] | None:
-    """If this heads a result of ours, or another tool's table with a column that selects, return it in our words."""
-    keys = ["selected" if cell.lower() in _SELECTING else cell.lower() for cell in header]
-    is_ours = "feature" in keys or ("index" in keys and (len(keys) == 1 or "rank" in keys))
-    if not is_ours and "selected" not in keys:
-        return None
-    keys = [""] * bool(rows and len(rows[0]) == len(keys) + 1) + keys  # R has no cell above the row names
-    hits = [sum(row[at] in index for row in rows[:_ROWS_LOOKED_AT] if at < len(row)) for at in range(len(keys))]
-    if not any(hits) or (is_ours and ("feature" not in keys or "index" in keys or hits[keys.index("feature")])):
-        return keys if is_ours else None
-    if "selected" not in keys:
-        return None
-    best = hits.index(max(hits))
-    return ["feature" if at == best else key if key == "selected" else "" for at, key in enumerate(keys)]
+def _heads_a_result(keys: list[str], rows: list[list[str]], index: FeatureIndex) -> bool:
+    """Another tool's table may have a column called "feature" too."""
+    if "index" in keys and (len(keys) == 1 or "rank" in keys or "feature" in keys):
+        return all(is_number(row[keys.index("index")]) for row in rows[:1] if len(row) > keys.index("index"))
+    if "feature" not in keys or not {"rank", "selected", "source"} & set(keys):
+        return False
+    known = [[cell in index for cell in row] for row in rows[:_ROWS_LOOKED_AT]]
+    return any(any(row[keys.index("feature") :][:1]) for row in known) or not any(map(any, known))
 
 
-def _result(path: object, keys: list[str], header: list[str], rows: list[list[str]], index: FeatureIndex) -> GeneList:
-    header = [""] * (len(keys) - len(header)) + header
+def _result(path: object, header: list[str], rows: list[list[str]], index: FeatureIndex) -> GeneList:
+    keys = ["selected" if SELECTING.fullmatch(cell) else cell.lower() for cell in header]
     needed = max(at for at, key in enumerate(keys) if key in ("rank", "feature", "index"))
     if short := [row for row in rows if len(row) <= needed]:
         raise InputError(f"{path} has a row with too few cells: {listing(short[0])}. Write the table again.")
     # A header as it was typed is kept for the columns that the user added.
-    columns = [
-        key if key in ("rank", "feature", "index", "selected", "") else own
-        for key, own in zip(keys, header, strict=True)
-    ]
+    columns = [key if key in _OUR_KEYS else own for key, own in zip(keys, header, strict=True)]
     table = pd.DataFrame([(row + [""] * len(keys))[: len(keys)] for row in rows], columns=columns, dtype=object)
     table = table.loc[:, ~table.columns.duplicated() & (table.columns != "")]
+    require_computed(path, table.filter(_OUR_KEYS).to_numpy().ravel())
     if "rank" in table:
         table = table.iloc[np.argsort(_numbers(path, table["rank"]), kind="stable")].reset_index(drop=True)
     entries: list[Any] = [tuple(filter(None, row)) or ("",) for row in table.filter(["feature", "id"]).to_numpy()]
@@ -141,9 +146,7 @@ def _result(path: object, keys: list[str], header: list[str], rows: list[list[st
         entries = indices
     if "selected" not in table:
         return GeneList(entries, np.ones(len(entries), bool), table)
-    if unclear := [cell for cell in table["selected"] if cell.lower() not in _TRUTH]:
-        raise InputError(f"{path}: {unclear[0]!r} in the column 'selected' is neither True nor False. Correct it.")
-    return GeneList(entries, np.array([_TRUTH[cell.lower()] for cell in table["selected"]], bool), table)
+    return GeneList(entries, np.array([truth(path, "selected", cell) for cell in table["selected"]], bool), table)
 
 
 def _has_these_positions(table: pd.DataFrame, indices: list[int], names: np.ndarray) -> bool:

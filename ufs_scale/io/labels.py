@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing, require_key
+from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
 from ufs_scale._progress import log
+from ufs_scale.io.delimited import full_header, read_cells
 from ufs_scale.io.matrix import LazyMatrix
-from ufs_scale.io.name_lists import is_name_file, read_cells
 from ufs_scale.io.subsets import sample_subset
-from ufs_scale.io.text import TextFile
+from ufs_scale.io.text import TextFile, file_and_column, require_computed
 
 
 def sample_labels(matrix: LazyMatrix, labels: Any) -> Any:
@@ -21,7 +22,7 @@ def sample_labels(matrix: LazyMatrix, labels: Any) -> Any:
     if isinstance(labels, str | PathLike):
         if labels in matrix._obs:
             return matrix.obs(str(labels))
-        if (found := label_file(labels)) is not None:
+        if (found := file_and_column(labels)) is not None:
             return _read_labels(TextFile(found[0], matrix._encoding), found[1], matrix)
         if not _are_keys(matrix, parts := str(labels).split(",")):
             return matrix.obs(str(labels))
@@ -33,15 +34,15 @@ def sample_labels(matrix: LazyMatrix, labels: Any) -> Any:
     ):
         return labels
     columns = [pd.Series(sample_labels(matrix, key)).reset_index(drop=True) for key in labels]
-    return columns[0] if len(columns) == 1 else columns[0].groupby(columns, observed=True, sort=False).ngroup()
+    return columns[0] if len(columns) == 1 else _combined(columns)
 
 
-def label_file(labels: object) -> tuple[str, str | None] | None:
-    """Return the file and the column, if this names a file."""
-    path, _, column = str(labels).rpartition(":")
-    if path and not column.startswith("//") and re.search(r"\.\w+$", path) and is_name_file(path) and "/" not in column:
-        return path, column
-    return (str(labels), None) if is_name_file(labels) else None
+def _combined(columns: list[pd.Series]) -> np.ndarray:
+    """Name each combination after its parts. It is missing where any part is."""
+    codes = columns[0].groupby(columns, observed=True, sort=False).ngroup().fillna(-1).to_numpy(int)
+    numbers, firsts = np.unique(codes, return_index=True)
+    names = [" / ".join(label_text(column[row]) for column in columns) for row in firsts[numbers >= 0]]
+    return np.array([*names, None], object)[codes]
 
 
 def where_met(matrix: LazyMatrix, conditions: Sequence[str]) -> LazyMatrix:
@@ -79,8 +80,11 @@ def _are_keys(matrix: LazyMatrix, keys: Sequence[object]) -> bool:
 
 def _read_labels(file: TextFile, column: str | None, matrix: LazyMatrix) -> np.ndarray:
     """Take one label a line in the samples' order, or a table with a column of the samples' names."""
-    rows, n = read_cells(file, ()), matrix.shape[0]
+    names, n = matrix.sample_names(), matrix.shape[0]
+    known = set(() if names is None else names)
+    rows = read_cells(file, known)
     if column is None and not any(any(row[1:]) for row in rows):
+        require_computed(file, (row[0] for row in rows))
         in_order = np.array([_label(row[0]) for row in rows], dtype=object)
         if matrix._is_kept is not None and len(rows) == len(matrix._is_kept):
             return in_order[matrix._is_kept]
@@ -89,8 +93,7 @@ def _read_labels(file: TextFile, column: str | None, matrix: LazyMatrix) -> np.n
                 f"{file} has {len(rows):,} lines for {n:,} samples. Give one label each, NA for none, and no header."
             )
         return in_order
-    names = matrix.sample_names()
-    if names is None or len(known := set(names)) < n:
+    if names is None or len(known) < n:
         raise InputError(
             f"The samples have no unique names to match {file} with. Give one label a line, in their order."
         )
@@ -101,7 +104,7 @@ def _read_labels(file: TextFile, column: str | None, matrix: LazyMatrix) -> np.n
     is_sample = table[key := hits.idxmax()].isin(known)
     body, above = table[is_sample], rows[: is_sample.argmax()]
     header = max(above[::-1], key=lambda row: sum(map(bool, row)), default=[])
-    header = [""] * (len(header) == table.shape[1] - 1) + header  # R has no cell above the row names
+    header = full_header(header, table.shape[1])
     others = [at for at in table if at != key and body[at].any()]
     if column is not None:
         require_key(str(file), "column", column, header)
@@ -113,6 +116,7 @@ def _read_labels(file: TextFile, column: str | None, matrix: LazyMatrix) -> np.n
         )
         raise InputError(f"{file} has {len(others)} columns beside the samples' names ({listing(choices)}). {advice}.")
     labels = body[[key, others[0]]].drop_duplicates()
+    require_computed(file, [*table[key], *labels[others[0]]])
     if (is_repeated := labels[key].duplicated()).any():
         raise InputError(f"{file} has more than one label for {labels[key][is_repeated].iloc[0]!r}. Keep one.")
     by_name = dict(labels.to_numpy().tolist())

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import masked
 from ufs_scale.blocked import tall
 from ufs_scale.blocked.cluster import active_client
 from ufs_scale.blocked.workspace import Workspace
@@ -75,7 +76,7 @@ class LazyMatrix:
 
     def __repr__(self) -> str:
         kind = "sparse" if self._source.is_sparse else "dense"
-        return f"<LazyMatrix {self.shape[0]:,} x {self.shape[1]:,}, {kind} {self.dtype}, from {self._origin}>"
+        return f"<LazyMatrix {self.shape[0]:,} x {self.shape[1]:,}, {kind} {self.dtype}, from {masked(self._origin)}>"
 
     def sample_names(self) -> np.ndarray | None:
         """Read the samples' names, if the input has any."""

@@ -16,7 +16,7 @@ _NEAR_THE_EDGE, _MANY_RUNS = 10, 20
 def absent_chunks(array: Any, values: np.ndarray, first_row: int = 0) -> np.ndarray:
     """Take some rows of an array, and return a mask of the values in whole chunks that may be absent."""
     is_absent = np.zeros(values.shape, bool)
-    if not isinstance(array, zarr.Array) or not values.size:
+    if not isinstance(array, zarr.Array) or not values.size or values.dtype.names:
         return is_absent
     fill = array.fill_value if array.fill_value is not None else np.zeros((), values.dtype)[()]
     is_fill = np.asarray(values != values if fill != fill else values == fill)
@@ -31,7 +31,23 @@ def absent_chunks(array: Any, values: np.ndarray, first_row: int = 0) -> np.ndar
     return is_absent & (is_absent.any() and array.nchunks_initialized < array.nchunks)
 
 
-def is_lost_from_column(values: np.ndarray, is_absent: np.ndarray, n_categories: int = 0) -> bool:
+def refuse_lost_chunks(origin: object, element: Any, is_full: bool) -> None:
+    """Take an annotation of an AnnData. `is_full` says that no value can be blank."""
+    if not isinstance(element, zarr.Array | zarr.Group):
+        return
+    parts = {"values": element} if isinstance(element, zarr.Array) else dict(element.arrays())
+    for name in parts.keys() & {"values", "codes", "categories", "data", "indices"}:
+        is_absent = absent_chunks(parts[name], values := parts[name][...])
+        if is_full or name == "categories":
+            is_lost = is_absent.any() and (values.size > 1 or is_full)
+        else:
+            n_categories = parts["categories"].size if name == "codes" else 0
+            is_lost = values.ndim == 1 and _is_lost_from_column(values, is_absent, n_categories)
+        if is_lost:
+            raise lost(origin, parts[name].path)
+
+
+def _is_lost_from_column(values: np.ndarray, is_absent: np.ndarray, n_categories: int = 0) -> bool:
     """Sorted samples give long runs of one value, but these do not end just where the chunks do. Nor would a
     category be left without a sample."""
     if not is_absent.any():

@@ -14,17 +14,18 @@ import scipy.sparse as sp
 import zarr
 from sklearn.utils import assert_all_finite, check_array
 
-from ufs_scale._errors import InputError, listing, require_key
+from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
 from ufs_scale.blocked import kernels
-from ufs_scale.blocked.workspace import absolute_url
+from ufs_scale.blocked.storage import absolute_url
 from ufs_scale.io.containers import Hdf5File, OpenZarr
-from ufs_scale.io.feature_kinds import wanted_features
-from ufs_scale.io.formats.anndata_files import stored_matrix
+from ufs_scale.io.feature_kinds import only_genes_in_place
+from ufs_scale.io.formats.anndata_files import feature_names, stored_matrix
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions, as_text, lookups
 from ufs_scale.io.paths import read
 from ufs_scale.io.sources import DaskArray, InMemory, Source, check_shape
-from ufs_scale.io.subsets import Blanked
+from ufs_scale.io.subsets import Blanked, SummedColumns
 
 
 def as_matrix(X: Any, options: ReadOptions | None = None) -> LazyMatrix:
@@ -33,7 +34,7 @@ def as_matrix(X: Any, options: ReadOptions | None = None) -> LazyMatrix:
     if is_path(X):
         return read(X, **asdict(options))
     if is_anndata(X):
-        return _with_genes_only(_from_anndata(X, options), options)
+        return only_genes_in_place(_from_anndata(X, options), options)
     if options != ReadOptions():
         raise InputError("A layer, raw or a feature type can only be chosen from an AnnData or a path.")
     if isinstance(X, LazyMatrix):
@@ -43,13 +44,7 @@ def as_matrix(X: Any, options: ReadOptions | None = None) -> LazyMatrix:
         getattr(X, "column_names", getattr(X, "columns", ())) if not isinstance(X, pd.DataFrame) else X.columns
     )
     has_names = names and all(isinstance(name, str) for name in names)
-    return _with_genes_only(LazyMatrix(_source(X), as_text(names) if has_names else None), options)
-
-
-def _with_genes_only(matrix: LazyMatrix, options: ReadOptions) -> LazyMatrix:
-    if matrix.feature_names is None or (is_wanted := wanted_features(matrix, options)).all():
-        return matrix
-    return replace(matrix, _source=Blanked(matrix._source, is_wanted))
+    return only_genes_in_place(LazyMatrix(_source(X), as_text(names) if has_names else None), options)
 
 
 def is_path(X: Any) -> bool:
@@ -73,7 +68,8 @@ def _from_anndata(adata: Any, options: ReadOptions) -> LazyMatrix:
     if values is None:
         raise InputError(f"{origin} has no X. Name one of its layers: {listing(layers)}.")
     obs, obsm, obsp, var = (lookups(table) for table in (adata.obs, adata.obsm, adata.obsp, holder.var))
-    return LazyMatrix(_source(values), as_text(holder.var_names), origin, obs, obsm, obsp, adata.obs_names.copy, var)
+    names = feature_names(as_text(holder.var_names), var)
+    return LazyMatrix(_source(values), names, origin, obs, obsm, obsp, adata.obs_names.copy, var)
 
 
 def _source(values: Any) -> Source:
@@ -122,7 +118,9 @@ def _frame_values(frame: pd.DataFrame) -> Any:
 
 def take_features(X: Any, matrix: LazyMatrix, columns: np.ndarray) -> Any:
     """Return these columns of X: as a dask array if X is lazy, and otherwise in X's own kind of array."""
-    source = matrix._source.sources[0] if isinstance(matrix._source, Blanked) else matrix._source
+    source = matrix._source
+    if isinstance(source, Blanked):
+        source = source.sources[0].sources[0] if isinstance(source.sources[0], SummedColumns) else source.sources[0]
     if not isinstance(source, InMemory):
         return replace(matrix, _source=source).to_dask(columns)
     assert_all_finite(source.values, input_name="X")

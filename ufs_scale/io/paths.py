@@ -5,14 +5,12 @@ from dataclasses import replace
 from os import PathLike
 from zipfile import ZipFile
 
-import fsspec
-import numpy as np
-
-from ufs_scale._errors import InputError, listing
-from ufs_scale._progress import announce, log, quietly
-from ufs_scale.blocked.workspace import absolute_url
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
+from ufs_scale._progress import announce, log, saying_once
+from ufs_scale.blocked import storage
 from ufs_scale.io.containers import Hdf5File, ZarrStore, reading
-from ufs_scale.io.feature_kinds import wanted_features
+from ufs_scale.io.feature_kinds import only_genes
 from ufs_scale.io.formats import arrays, tenx
 from ufs_scale.io.formats.anndata_files import read_anndata
 from ufs_scale.io.formats.loom import read_loom
@@ -23,10 +21,11 @@ from ufs_scale.io.labels import where_met
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions
 from ufs_scale.io.several import joined
-from ufs_scale.io.subsets import feature_subset
-from ufs_scale.io.zarr_writer import STORE_MARKS
+from ufs_scale.io.store_swap import STORE_MARKS, is_store
+from ufs_scale.io.text import file_name
 
 Path = str | PathLike[str]
+_Reader = Callable[[str, ReadOptions], LazyMatrix]
 
 _FROM_R = (
     "is an R file, which only R can read. Export the counts there: anndataR::write_h5ad(object, 'counts.h5ad') for "
@@ -64,7 +63,8 @@ def read(
     paths : one or several
         Several are stacked on the features that all of them have, and `obs("file")` says which a sample is from.
     layer, use_raw
-        Where the values are in an AnnData or loom file; the layer also names a `.mat` file's variable, or a sheet.
+        Where the values are in an AnnData or loom file; the layer also names a `.mat` file's variable, a sheet,
+        or one of the tables of MuData or SpatialData.
     features_in : "rows" or "columns"
         Needed for CSV, TSV and a lone `.mtx`.
     feature_names : str
@@ -95,9 +95,8 @@ def read(
     options = ReadOptions(layer, use_raw, features_in, feature_names, feature_types, genome, *of_tables)
     if not (paths := [paths] if isinstance(paths, str | PathLike) else list(paths)):
         raise InputError("There is nothing to read: give at least one path.")
-    matrices = [_finished(paths[0], options)]
-    with quietly():  # a hundred files of one kind would say the same thing
-        matrices += [_finished(path, options) for path in paths[1:]]
+    with saying_once():
+        matrices = [_finished(path, options) for path in paths]
     matrix = matrices[0] if len(matrices) == 1 else joined(matrices, are_columns_chosen=bool(columns))
     if any(each._columns or each.shape[0] == 1 for each in matrices) and (names := matrix.sample_names()) is not None:
         measure = (
@@ -111,38 +110,53 @@ def read(
 
 def _finished(path: Path, options: ReadOptions) -> LazyMatrix:
     """Apply the rules that hold for every format."""
-    matrix = _read_one(path, options)
-    if not matrix._origin.lower().endswith((".mtx", ".mtx.gz")):  # whose lists also say which way round it is
+    announce(f"opening {path}")
+    url = storage.absolute_url(path).rstrip("/")
+    with reading(url):
+        reader = _reader(url, path)
+    matrix = reader(url, options)
+    if reader not in (read_mtx, _read_folder):  # whose lists also say which way round it is
         features, samples = (
             each and read_name_file(each, options.encoding) for each in (options.feature_list, options.sample_list)
         )
         matrix = with_names(matrix, features, samples, options)
-    return feature_subset(matrix, np.flatnonzero(wanted_features(matrix, options)))
+    return only_genes(matrix, options)
 
 
-def _read_one(path: Path, options: ReadOptions) -> LazyMatrix:
-    announce(f"opening {path}")
-    url = absolute_url(path).rstrip("/")
-    fs, inner = fsspec.url_to_fs(url)
-    with reading(url):
-        if not fs.exists(inner):
-            raise InputError(f"{path} does not exist. Check the path.")
-        if fs.isdir(inner):
-            if url.lower().endswith(".zarr") or any(fs.exists(f"{inner}/{mark}") for mark in STORE_MARKS):
-                return _read_zarr(ZarrStore(url), options)
-            return read_mtx(matrix_in_folder(url), options)
-    name = inner.rpartition("/")[2].lower()
+def _reader(url: str, path: Path) -> _Reader:
+    name = file_name(url)
     extension = name.removesuffix(".gz").rpartition(".")[2]
+    # A web server has no folders, only addresses that others start with.
+    is_on_the_web = storage.is_on_the_web(url) and extension not in _BINARY_READERS | _TEXT_READERS | _REFUSED
+    if not is_on_the_web and (found := storage.details(url)) is None:
+        raise InputError(f"{path} does not exist. Check the path.")
+    if is_on_the_web or (found or {})["type"] == "directory":
+        return _read_store if extension == "zarr" or is_store(url) else _read_folder
     if extension in _REFUSED:
         raise InputError(f"{path} {_REFUSED[extension]}")
-    if name.endswith(".gz") and extension in _BINARY_READERS:
+    if name.endswith(".gz") and extension in _BINARY_READERS and not _is_hdf5(url):
         raise InputError(f"{path} is gzipped, and this format cannot be read that way. Unpack it with gunzip.")
     if extension not in _BINARY_READERS | _TEXT_READERS:
         known = ", ".join(f".{name}" for name in _BINARY_READERS | _TEXT_READERS)
         raise InputError(
             f"{path} has no extension that says its format. Give a zarr store, a 10x folder, or one of {known}."
         )
-    return (_BINARY_READERS | _TEXT_READERS)[extension](url, options)
+    return (_BINARY_READERS | _TEXT_READERS)[extension]
+
+
+def _is_hdf5(url: str) -> bool:
+    """People add .gz to the name of a file that is compressed inside."""
+    with storage.open_file(url) as file:
+        return bool(file.read(4) == b"\x89HDF")
+
+
+def _read_folder(url: str, options: ReadOptions) -> LazyMatrix:
+    with reading(url):
+        return read_mtx(matrix_in_folder(url), options)
+
+
+def _read_store(url: str, options: ReadOptions) -> LazyMatrix:
+    return _read_zarr(ZarrStore(url), options)
 
 
 def _read_zarr(store: ZarrStore, options: ReadOptions) -> LazyMatrix:
@@ -152,7 +166,7 @@ def _read_zarr(store: ZarrStore, options: ReadOptions) -> LazyMatrix:
 
 
 def _read_zipped_zarr(url: str, options: ReadOptions) -> LazyMatrix:
-    with reading(url), fsspec.open(url) as file, ZipFile(file) as archive:
+    with reading(url), storage.open_file(url) as file, ZipFile(file) as archive:
         parts = [name.rpartition("/") for name in archive.namelist()]
     if not (folders := [folder for folder, _, name in parts if name in STORE_MARKS]):
         raise InputError(f"{url} holds no zarr store. Unpack it, and name the files inside.")
@@ -165,11 +179,10 @@ def _read_hdf5(url: str, options: ReadOptions) -> LazyMatrix:
     return reader(file, options)
 
 
-_Readers = dict[str, Callable[[str, ReadOptions], LazyMatrix]]
-_BINARY_READERS: _Readers = dict.fromkeys(("h5ad", "h5", "hdf5", "loom"), _read_hdf5)
+_BINARY_READERS: dict[str, _Reader] = dict.fromkeys(("h5ad", "h5mu", "h5", "hdf5", "loom"), _read_hdf5)
 _BINARY_READERS |= {"zip": _read_zipped_zarr, "npy": arrays.read_npy, "npz": arrays.read_npz, "mat": arrays.read_mat}
 _BINARY_READERS |= {"xlsx": read_table}
-_TEXT_READERS: _Readers = dict.fromkeys(
+_TEXT_READERS: dict[str, _Reader] = dict.fromkeys(
     ("csv", "tsv", "txt", "tab", "gct", "counts", "count", "sf", "results"), read_table
 )
 _TEXT_READERS |= {"mtx": read_mtx}

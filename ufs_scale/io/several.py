@@ -1,6 +1,7 @@
 """Several files as one matrix."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from pathlib import PurePosixPath
@@ -9,20 +10,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing, masked
 from ufs_scale._progress import log
 from ufs_scale.blocked import kernels, tall
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
+from ufs_scale.io.formats.table_measures import are_measures
 from ufs_scale.io.matrix import Annotations, LazyMatrix
 from ufs_scale.io.options import as_text
-from ufs_scale.io.sources import Derived, Source
+from ufs_scale.io.sources import Derived, InMemory, Source
 from ufs_scale.io.subsets import feature_subset
+from ufs_scale.io.text import MOST_VALUES_LOADED
 
 FILE_KEY = "file"
 """The annotation that says which input a sample came from."""
-_MOST_MEASURES = 12
 
 
 class Stacked(Derived):
@@ -43,7 +46,7 @@ def joined(matrices: Sequence[LazyMatrix], are_columns_chosen: bool) -> LazyMatr
     """Stack the samples, keeping the features that every matrix has, in the order of the first."""
     if not are_columns_chosen:
         _refuse_measures_as_samples(matrices)
-    matrices, origins = _on_shared_features(matrices), as_text(matrix._origin for matrix in matrices)
+    matrices, origins = _on_shared_features(matrices), _shown([matrix._origin for matrix in matrices])
     obs = _shared([matrix._obs for matrix in matrices], _joined_values)
     obs[FILE_KEY] = partial(np.repeat, origins, [matrix.shape[0] for matrix in matrices])
     # A header that every file shares names a measure, not a sample.
@@ -55,7 +58,7 @@ def joined(matrices: Sequence[LazyMatrix], are_columns_chosen: bool) -> LazyMatr
         for matrix, name in zip(matrices, _file_names(origins), strict=True)
     ]
     return LazyMatrix(
-        Stacked([matrix._source for matrix in matrices]),
+        _stacked([matrix._source for matrix in matrices]),
         matrices[0].feature_names,
         f"{origins[0]} with {len(matrices) - 1} more",
         obs,
@@ -63,6 +66,21 @@ def joined(matrices: Sequence[LazyMatrix], are_columns_chosen: bool) -> LazyMatr
         _sample_names=partial(_joined_values, namers) if all(namers) else None,
         _var=matrices[0]._var,
     )
+
+
+def _stacked(sources: list[Source]) -> Source:
+    """Small files that are loaded anyway become one array, and not a block each."""
+    values = [source.values for source in sources if isinstance(source, InMemory)]
+    is_small = len(values) == len(sources) and sum(each.size for each in values) <= MOST_VALUES_LOADED
+    return InMemory(kernels.stack(values)) if is_small else Stacked(sources)
+
+
+def _shown(origins: list[str]) -> np.ndarray:
+    """Mask each secret, and keep apart the addresses that differed only there."""
+    shown = {origin: masked(origin) for origin in origins}
+    counts = Counter(shown.values())
+    numbered = {own: text if counts[text] == 1 else f"{text} ({at})" for at, (own, text) in enumerate(shown.items(), 1)}
+    return as_text(map(numbered.get, origins))
 
 
 def _file_names(origins: np.ndarray) -> list[str]:
@@ -74,23 +92,25 @@ def _file_names(origins: np.ndarray) -> list[str]:
 
 
 def _refuse_measures_as_samples(matrices: Sequence[LazyMatrix]) -> None:
-    """The same few headers in every file are either measures of one sample, or replicates, which are alike."""
+    """The same headers in every file are either measures of one sample, or replicates."""
     headers, source = matrices[0]._columns, matrices[0]._source
-    if not 1 < len(headers) <= _MOST_MEASURES or any(matrix._columns != headers for matrix in matrices):
+    if len(headers) < 2 or not isinstance(source, InMemory) or any(matrix._columns != headers for matrix in matrices):
         return
     values = kernels.to_dense(Engine().gather(source.array(Engine())))
-    is_whole, totals = (values == np.rint(values)).all(axis=1), np.abs(values).sum(axis=1)
-    doubt = f"Every file has the columns {listing(headers)}, which may be measures of one sample rather than samples."
-    if np.ptp(is_whole.astype(int)) or totals.max() > 20 * totals.min():
-        raise InputError(f"{doubt} Choose one with --columns, or give --columns '*' if they are samples.")
-    if not all(re.search(r"\d", header) for header in headers):
-        log.warning("%s They are read as samples; --columns chooses one.", doubt)
+    # Replicates are numbered. Any other words may as well be measures that happen to be alike.
+    if are_measures(values[None]) or len({re.sub(r"\d+$", "", header) for header in headers}) > len(headers) / 2:
+        raise InputError(
+            f"Every file has the columns {listing(headers)}, which may be measures of one sample rather than samples. "
+            "Choose one with --columns, or give --columns '*' if they are samples."
+        )
 
 
 def _on_shared_features(matrices: Sequence[LazyMatrix]) -> Sequence[LazyMatrix]:
     if unnamed := [matrix for matrix in matrices if matrix.feature_names is None]:
         if len(unnamed) < len(matrices) or len({matrix.shape[1] for matrix in matrices}) > 1:
             raise InputError(f"{unnamed[0]._origin} has no feature names to match with the other files'. Add them.")
+        return matrices
+    if all(np.array_equal(matrix.feature_names, matrices[0].feature_names) for matrix in matrices):  # type: ignore[arg-type]
         return matrices
     keys = [_numbered(matrix.feature_names) for matrix in matrices]
     shared = reduce(lambda so_far, own: so_far[so_far.isin(own)], keys)
@@ -104,7 +124,7 @@ def _on_shared_features(matrices: Sequence[LazyMatrix]) -> Sequence[LazyMatrix]:
             "%s features are not in all of the files, and are left out; %s remain.", f"{n_lost:,}", f"{len(shared):,}"
         )
     repeated = shared.get_level_values(0)[shared.get_level_values(1) == 1]
-    if repeated.size and not all(own.equals(keys[0]) for own in keys):
+    if repeated.size:
         log.warning("Repeated names are matched in the order that they come in: %s.", listing(repeated, 5))
     return [feature_subset(matrix, own.get_indexer(shared)) for matrix, own in zip(matrices, keys, strict=True)]
 

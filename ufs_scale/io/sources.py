@@ -12,9 +12,10 @@ from ufs_scale._errors import InputError
 from ufs_scale.blocked import kernels, tall
 from ufs_scale.blocked.cluster import active_client
 from ufs_scale.blocked.kernels import Block
+from ufs_scale.blocked.keys import digest
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.blocked.workspace import Workspace, digest
+from ufs_scale.blocked.workspace import Workspace
 
 MOST_SAMPLES = 500_000_000
 MOST_FEATURES = 10_000_000

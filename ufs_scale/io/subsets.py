@@ -39,6 +39,21 @@ class SomeColumns(Derived):
         return tall.columns(self.sources[0].array(engine), self._columns)
 
 
+class SummedColumns(Derived):
+    def __init__(self, source: Source, targets: np.ndarray, width: int) -> None:
+        super().__init__([source], (source.shape[0], width), targets)
+        self.dtype = kernels.float_type(source.dtype)
+        self._members = kernels.cast(kernels.indicator(targets, width), self.dtype)
+
+    def array(self, engine: Engine) -> Tall:
+        return tall.mapped(partial(_summed, self._members), self.sources[0].array(engine), like=self.like)
+
+
+def _summed(members: sp.csr_array, block: Block) -> Block:
+    sums = kernels.cast(block, members.dtype) @ members
+    return np.ascontiguousarray(sums) if isinstance(sums, np.ndarray) else kernels.as_block(sums)
+
+
 class Blanked(Derived):
     """Some columns read as zeros. For an array in memory, whose columns must keep their places."""
 

@@ -1,19 +1,27 @@
 """Tables of results as TSV, CSV or Excel files, written so that a spreadsheet cannot run them."""
 
 import io
+import re
+from collections.abc import Iterator
+from functools import partial
 from os import PathLike
 
+import numpy as np
 import pandas as pd
 
 from ufs_scale._errors import InputError
 from ufs_scale._progress import log
 from ufs_scale.io.outputs import SHEET_NAME, write_bytes
-from ufs_scale.io.text import is_workbook
+from ufs_scale.io.text import file_name, is_workbook
 
-_BREAKS = {code: f"\\u{code:04x}" for code in (*range(0x20), 0x85, 0x2028, 0x2029)}
+_BREAKS = {
+    code: f"\\u{code:04x}" for code in (*range(0x20), 0x85, 0x2028, 0x2029, *range(0xD800, 0xE000), 0xFFFE, 0xFFFF)
+}
 _BREAKS |= {ord("\t"): r"\t", ord("\n"): r"\n", ord("\r"): r"\r"}
 _OTHER_FORMATS = (".xls", ".ods", ".gz", ".h5ad", ".json", ".parquet")
 _MOST_SHEET_ROWS = 2**20 - 1
+_NEEDS_QUOTES = re.compile(r'[";]|, *[-=+@]')
+_ROWS_AT_ONCE = 100_000
 
 
 def inert(text: str) -> str:
@@ -30,8 +38,21 @@ def check_format(path: str | PathLike[str], n_rows: int = 0) -> None:
 
 
 def table_text(table: pd.DataFrame, separator: str = "\t") -> str:
-    table = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.astype(object).map(_cell))
-    return str(table.rename(columns=_cell).to_csv(sep=separator, index=False, lineterminator="\n"))
+    return "".join(runs_of_text(table, separator))
+
+
+def runs_of_text(table: pd.DataFrame, separator: str = "\t") -> Iterator[str]:
+    yield separator.join(_cell(separator, name) for name in table.columns) + "\n"
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        columns = (_column_text(column, separator) for _, column in table.iloc[start : start + _ROWS_AT_ONCE].items())
+        yield "".join(f"{separator.join(row)}\n" for row in zip(*columns, strict=True))
+
+
+def _column_text(column: pd.Series, separator: str) -> np.ndarray:
+    codes, values = pd.factorize(column)
+    is_plain = column.dtype.kind in "biuf" or all(str(value).isalnum() for value in values)
+    spell = str if is_plain else partial(_cell, separator)
+    return np.array([*map(spell, np.asarray(values)), ""], object)[codes]
 
 
 def write_table(path: str | PathLike[str], table: pd.DataFrame) -> None:
@@ -45,13 +66,18 @@ def write_table(path: str | PathLike[str], table: pd.DataFrame) -> None:
     >>> write_table("order.xlsx", pd.DataFrame({"Gene": ["SEPT7", "MARCH1"]}))
     """
     if is_workbook(path):
-        write_bytes(path, _workbook(table))
+        write_bytes(path, [_workbook(table)])
     else:
-        write_bytes(path, table_text(table, "," if str(path).lower().endswith(".csv") else "\t").encode())
+        write_bytes(path, map(str.encode, runs_of_text(table, "," if file_name(path).endswith(".csv") else "\t")))
 
 
-def _cell(value: object) -> object:
-    return inert(value) if isinstance(value, str) else value
+def _cell(separator: str, value: object) -> str:
+    """A spreadsheet may split at another mark than ours, which would make a formula of the end of "x;=1+1"."""
+    if not isinstance(value, str):
+        return str(value)
+    text = inert(value)
+    is_quoted = separator in text or _NEEDS_QUOTES.search(text)
+    return '"{}"'.format(text.replace('"', '""')) if is_quoted else text
 
 
 def _workbook(table: pd.DataFrame) -> bytes:

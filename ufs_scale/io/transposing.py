@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from ufs_scale._errors import InputError
 from ufs_scale.blocked import kernels, parcels, records, tall
 from ufs_scale.blocked.kernels import Block
+from ufs_scale.blocked.keys import digest
 from ufs_scale.blocked.passes import IN_MEMORY_ENTRIES, Engine, setting
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.blocked.workspace import digest
 from ufs_scale.io.containers import fingerprint, require_unchanged
 from ufs_scale.io.sources import Source
 from ufs_scale.io.stored_arrays import StoredCSR
@@ -54,9 +54,9 @@ class Streamed(_Unordered):
         """Take whatever settles how the file is read."""
         self.file, self._stamp, self._reading = file, fingerprint(file.path), reading
 
-    def fingerprint(self) -> str:
+    def fingerprint(self) -> str | None:
         require_unchanged(self.file, fingerprint(self.file.path), self._stamp)
-        return digest(self._stamp, *self._reading)
+        return self._stamp and digest(self._stamp, *self._reading)
 
     @abstractmethod
     def entries(self, size: int) -> Iterator[Entries]:

@@ -7,29 +7,19 @@ from itertools import chain
 from os import PathLike
 from typing import Any
 
-import fsspec
 import numpy as np
 import pandas as pd
 import zarr
 from zarr.codecs import BloscCodec
 
-from ufs_scale._errors import InputError
+from ufs_scale.blocked import storage
 from ufs_scale.blocked.kernels import Block
-from ufs_scale.blocked.workspace import absolute_url, keep_permissions
+from ufs_scale.io.containers import zarr_address
+from ufs_scale.io.outputs import resolved
+from ufs_scale.io.store_swap import check_replaceable, swap_in
 
 _CHUNK_ENTRIES = 1 << 19
 _CODEC = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
-STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
-
-
-def check_replaceable(path: str | PathLike[str], overwrite: bool) -> None:
-    fs, target = fsspec.url_to_fs(absolute_url(path))
-    if fs.exists(target) and not any(fs.exists(f"{target}/{mark}") for mark in STORE_MARKS):
-        raise InputError(
-            f"{path} already exists and is no zarr store, so it is never overwritten. Choose another name."
-        )
-    if fs.exists(target) and not overwrite:
-        raise InputError(f"{path} already exists. Choose another name, or give `convert` --overwrite.")
 
 
 def write_anndata_zarr(
@@ -41,27 +31,23 @@ def write_anndata_zarr(
     overwrite: bool = False,
 ) -> None:
     """The store appears complete or not at all, and one that it replaces stays until then."""
-    url = absolute_url(path).rstrip("/")
-    fs, target = fsspec.url_to_fs(url)
-    check_replaceable(path, overwrite)
-    suffix = f".{uuid.uuid4().hex[:8]}.partial"
-    try:
-        root = zarr.open_group(url + suffix, mode="w-", zarr_format=3)
-        keep_permissions(url, target + suffix)
-        _write(root, iter(row_blocks), obs, var)
-        if fs.exists(target):
-            fs.rm(target, recursive=True)
-        fs.mv(target + suffix, target, recursive=True)
-    finally:
-        fs.invalidate_cache()
-        if fs.exists(target + suffix):
-            fs.rm(target + suffix, recursive=True)
+    url = resolved(path)
+    check_replaceable(url, overwrite)
+    new = f"{url}.{uuid.uuid4().hex[:8]}.partial"
+    with storage.reaching(url):
+        try:
+            root = zarr.open_group(zarr_address(new), mode="w-", zarr_format=3)
+            storage.keep_permissions(url, new)
+            _write(root, iter(row_blocks), obs, var)
+        except BaseException:
+            storage.remove(new)
+            raise
+        swap_in(new, url)
 
 
 def _write(root: Any, row_blocks: Any, obs: pd.DataFrame, var: pd.DataFrame) -> None:
     from anndata.io import write_elem  # slow to import
 
-    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
     first, shape = next(row_blocks), (len(obs), len(var))
     write_matrix = _write_dense if isinstance(first, np.ndarray) else _write_csr
     write_matrix(root, chain([first], row_blocks), shape, first.dtype)
@@ -71,6 +57,7 @@ def _write(root: Any, row_blocks: Any, obs: pd.DataFrame, var: pd.DataFrame) -> 
         write_elem(root, "var", var)
         for name in ("layers", "obsm", "varm", "obsp", "varp", "uns"):
             write_elem(root, name, {})
+    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
 
 
 def _write_dense(root: Any, row_blocks: Iterable[Block], shape: tuple[int, int], dtype: np.dtype) -> None:

@@ -14,6 +14,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 
+from ufs_scale._messages import masked
 from ufs_scale._version import __version__
 from ufs_scale.design.assessment import Assessment
 from ufs_scale.design.calling import scored_types
@@ -53,7 +54,8 @@ def write_report(
     """
     templates = jinja2.Environment(loader=jinja2.PackageLoader("ufs_scale.report", "."), autoescape=True)
     templates.filters["whole"] = lambda number: f"{number:,.0f}" if number == number else ""
-    script, settings = files("ufs_scale.report").joinpath("page.js").read_text("utf-8"), dict(settings or {})
+    script = files("ufs_scale.report").joinpath("page.js").read_text("utf-8")
+    settings = {name: masked(value) for name, value in (settings or {}).items()}
     page = templates.get_template("page.html").render(
         selector=selector,
         method=type(selector).__name__,
@@ -72,7 +74,7 @@ def write_report(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         **({} if assessment is None else _coverage(assessment, limits_of(selector).count_budget)),
     )
-    write_bytes(path, page.encode())
+    write_bytes(path, [page.encode()])
 
 
 def _coverage(assessment: Assessment, budget: float | None) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from sklearn.feature_selection import SelectorMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing, masked
 from ufs_scale._progress import log
-from ufs_scale.blocked import kernels
 from ufs_scale.blocked.budget import plan_engine
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.workspace import DamagedStore, Workspace
@@ -38,8 +38,8 @@ from ufs_scale.stages.structure import feature_means
 
 _MOST_REPAIRS = 5
 
-_NOT_PART_OF_THE_MODEL = ("work_dir", "memory_limit", "random_state", "include", "exclude", "n_features_to_select")
-_IN_THE_REQUEST = ("add", "skip_unknown", "priority")
+_NOT_PART_OF_THE_MODEL = ("work_dir", "memory_limit", "random_state", "include", "exclude", "priority")
+"""These change no result, or reach the key once they are resolved."""
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -69,8 +69,6 @@ class Selector(SelectorMixin, BaseEstimator):
 
     _rules: ClassVar[dict[str, Rule]] = {}
     _result: ClassVar[type[Solution]] = Solution
-    _revision: ClassVar[str] = "4"
-    """Changes when the same settings come to give another solution, so that a stored one is not reused."""
     _gathers_samples = True
     """Whether the attributes with a row of numbers a sample are set. The command has no use for them."""
     _is_explained = False
@@ -110,8 +108,8 @@ class Selector(SelectorMixin, BaseEstimator):
                     if not repairs_left:
                         raise
                     # Without its folder a stage is no longer found, and runs again.
-                    log.warning("%s is damaged or incomplete, so it is built again.", damage.args[0])
-                    workspace.discard_damaged(damage.args[0])
+                    log.warning("%s is damaged or incomplete, so it is built again.", damage.folder)
+                    workspace.discard_damaged(damage.folder)
         if not self.converged_ and getattr(self, "tol", 0) > 0 and not getattr(self, "breakdowns_", ()):
             message = f"{type(self).__name__} stopped at max_iter before its scores settled. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -122,6 +120,9 @@ class Selector(SelectorMixin, BaseEstimator):
         matrix = as_matrix(X)
         self._check_same_features(matrix)
         return take_features(X, matrix, self.get_support(indices=True))
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return masked(super().__repr__(N_CHAR_MAX))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -233,12 +234,9 @@ class Selector(SelectorMixin, BaseEstimator):
         def solve() -> Solution:
             return replace(self._solve(problem), recall=min(problem.search.recalls, default=None))
 
-        model = sorted(
-            item for item in self.get_params().items() if item[0] not in _NOT_PART_OF_THE_MODEL + _IN_THE_REQUEST
-        )
-        method, (*request, guide) = (type(self).__name__ + self._revision, model, problem.search.seed), problem.request
-        request += [guide.codes, guide.priorities] if guide else []
-        key = problem.run.key(problem.key, problem.samples.given.graph, *method, *request, *self._carried_over())
+        model = sorted(item for item in self.get_params().items() if item[0] not in _NOT_PART_OF_THE_MODEL)
+        method = type(self).__name__, model, problem.search.seed, self._carried_over()
+        key = problem.run.key(problem.key, problem.samples.given.graph, method, problem.request)
         return problem.run.stage("solve", key, self._result, solve)
 
     def _refuse_if_too_large(self, problem: Problem) -> None:
@@ -271,8 +269,7 @@ class Selector(SelectorMixin, BaseEstimator):
             log.warning(
                 "%s selected features are all zero, or constant, in this data: %s.", f"{constant.size:,}", shown
             )
-        sizes = kernels.group_sizes(problem.samples.given.batch)
-        self._normalised_moments = sizes @ screen.batch_means / sizes.sum(), screen.variance
+        self._normalised_moments = screen.moments.mean, screen.variance
         self._means, self._detection_rates = feature_means(problem.structure)
         self.objective_, self.n_iter_, self.converged_ = (
             solution.objective,

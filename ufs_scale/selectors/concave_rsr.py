@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ufs_scale.blocked.workspace import digest
+from ufs_scale.blocked.keys import digest
 from ufs_scale.exact import concave_rsr as exact
 from ufs_scale.exact.printed import concave_rsr as printed
 from ufs_scale.selectors._shared import memory

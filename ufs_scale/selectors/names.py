@@ -4,7 +4,8 @@ from typing import Any
 
 from sklearn.base import clone
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.cdlfs import CDLFS
 from ufs_scale.selectors.cnafs import CNAFS

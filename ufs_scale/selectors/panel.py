@@ -16,7 +16,7 @@ from ufs_scale.selectors._shared.graph_based import KernelSelector
 from ufs_scale.selectors._shared.groupings import GroupedProblem, Grouping, grouped, marker_counts
 from ufs_scale.selectors._shared.parameters import NON_NEGATIVE, NONE, POSITIVE, Rule, instance, one_of, whole
 from ufs_scale.selectors._shared.population_tables import sample_notes, tree_table
-from ufs_scale.selectors._shared.results import feature_names, require_populations
+from ufs_scale.selectors._shared.results import require_populations
 from ufs_scale.selectors._shared.twins import dense, from_exact
 from ufs_scale.solvers import panel
 from ufs_scale.solvers.constraints import Constraints, within_budget
@@ -129,7 +129,6 @@ class SpectralPanel(KernelSelector):
         "priority": instance("labels or pairs of them", Iterable) | NONE,
         "guide_weight": NON_NEGATIVE,
     }
-    _revision: ClassVar[str] = "4"
 
     def _needs(self) -> Needs:
         return Needs("unstored", "as a result" if self.structure == "all" else "none", drops_copies=True)
@@ -173,7 +172,7 @@ class SpectralPanel(KernelSelector):
 
     def _scalable_solver(self, problem: GroupedProblem, settings: panel.Settings) -> _Solver:
         samples, screen, candidates = problem.samples, problem.screen, problem.candidates
-        between, variance = screen.between[:, candidates], screen.variance[candidates]
+        between, variance = screen.between_for(candidates), screen.variance[candidates]
         # The graph only says which micro-clusters belong together, and the pilot is enough for that.
         is_whole = samples.pilot_is_everything or samples.given.graph is not None
         part = problem if is_whole else problem.on_pilot()
@@ -228,7 +227,7 @@ class SpectralPanel(KernelSelector):
         if found := problem.structure.populations:
             self.populations_ = problem.samples.for_every_row(found.labels, -1)
             self.sample_notes_ = sample_notes(problem.samples, found)
-            self.population_tree_ = tree_table(found, self.populations_, feature_names(self))
+            self.population_tree_ = tree_table(found, self.populations_, names)
         if problem.groupings:
             self._marks = np.full(self.n_features_in_, "", object)
             self._marks[problem.candidates] = problem.groupings[-1].marks()
@@ -237,7 +236,9 @@ class SpectralPanel(KernelSelector):
             warn_of_few_markers(self.marker_counts_, self.min_markers)
 
     def _auto_candidates(self, n_selected: int, is_count_like: bool) -> int:
-        return 4_000
+        # Limits rule candidates out, and hold for no feature beyond them.
+        is_limited = limits_of(self) != Limits() or self.min_markers
+        return max(4_000, 2 * n_selected * bool(is_limited))
 
     def _solver_bytes(self, n_samples: int, n_candidates: int) -> float:
         n_points = self._pilot_rows(n_samples)

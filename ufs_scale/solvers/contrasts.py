@@ -15,6 +15,7 @@ from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
+from ufs_scale.stages.moments import Moments
 from ufs_scale.stages.populations.merging import batches_shared
 from ufs_scale.stages.populations.profiles import squared_gaps
 
@@ -52,16 +53,16 @@ class GroupMoments(NamedTuple):
 
 
 def group_moments(
-    values: Tall, groups: np.ndarray, batch: Tall, batch_means: np.ndarray, origin: np.ndarray, engine: Engine
+    values: Tall, groups: np.ndarray, batch: Tall, overall: Moments, columns: np.ndarray, engine: Engine
 ) -> GroupMoments:
-    """One pass. Samples in the group -1 belong to no population."""
-    kernel = partial(_group_sums, int(groups.max()) + 2, len(batch_means), origin)
+    """One pass. The values are those of these columns. Samples in the group -1 belong to no population."""
+    kernel = partial(_group_sums, int(groups.max()) + 2, len(overall.batch_sizes), overall.origin[columns])
     sums, squares, make_up = engine.sum(kernel, values, groups, batch)
     sizes = np.maximum(make_up.sum(axis=1, keepdims=True), 1)
     variances = np.maximum(squares / sizes - np.square(sums / sizes), 0)
     # Least squares for population + batch, with the batches eliminated: a batch's plain mean holds its make-up too.
     normal = np.diag((1 + CONFOUNDED) * sizes[:, 0]) - (make_up / make_up.sum(axis=0)) @ make_up.T
-    means = np.linalg.solve(normal, sums - make_up @ (batch_means - origin)) * (1 + CONFOUNDED)
+    means = np.linalg.solve(normal, sums - overall.of_batches_alone(make_up, columns)) * (1 + CONFOUNDED)
     return GroupMoments(means[1:], variances[1:], make_up[1:])
 
 

@@ -75,21 +75,21 @@ def fit_projection(
     n = pilot.shape[0]
     detections = engine.sum(kernels.count_nonzero, pilot)
     origin = np.where(detections == n, kernels.to_dense(engine.take(pilot, np.zeros(1, int)))[0], 0).astype(np.float64)
-    mean, stats = _moments(pilot, batch, n_batches, origin, engine)
+    stats = _moments(pilot, batch, n_batches, origin, engine)
 
     features = np.flatnonzero(allowed & (stats.within_batches > 0))
     is_count_like = bool(not is_signed and detections[features].sum() < n * len(features) / 2)
-    mean_square = n * (stats.variance + np.square(mean))[features].sum() / max(1, detections[features].sum())
+    mean_square = n * (stats.variance + np.square(stats.mean))[features].sum() / max(1, detections[features].sum())
     if space and (n < _FEWEST_FOR_DEPTH or len(features) < _FEWEST_FOR_DEPTH):
         space = None
     if space:
         pilot, depths, _ = engine.write(partial(_features_and_depths, space), pilot, batch)
         depths = engine.gather(depths)
-        mean, stats = _moments(pilot, batch, n_batches, np.zeros_like(origin), engine)
+        stats = _moments(pilot, batch, n_batches, np.zeros_like(origin), engine)
         features = features[stats.within_batches[features] > 0]
     if is_count_like or space:
         often_seen = features[detections[features] >= FEWEST_DETECTIONS]
-        features = _most_variable(often_seen if often_seen.size else features, mean, stats)
+        features = _most_variable(often_seen if often_seen.size else features, stats)
     elif (stride := -(-n * len(features) // _MOST_DENSE_ENTRIES)) > 1:
         pilot, batch = (
             tall.in_blocks(engine.take(pilot, np.arange(0, n, stride)), engine.block_entries),
@@ -97,14 +97,14 @@ def fit_projection(
         )
 
     chosen, slopes = tall.columns(pilot, features), np.empty(0)
-    means, variance = stats.batch_means[:, features], stats.within_batches[features]
+    means, variance = stats.batch_means(features), stats.within_batches[features]
     if space and populations and features.size:
         is_marker = populations.scores[features] > _MARKER
         chosen, groups = kernels.to_dense(engine.gather(chosen)), populations.labels * n_batches + batch
         slopes = _take_out_depth(chosen, depths, batch, groups, is_marker)
         chosen = tall.in_blocks(chosen, engine.block_entries)
-        means, _, variance = _moments(chosen, batch, n_batches, np.zeros(len(features)), engine)[1]
-        variance = np.maximum(variance, 1e-3 * stats.within_batches[features])
+        left = _moments(chosen, batch, n_batches, np.zeros(len(features)), engine)
+        means, variance = left.batch_means(np.arange(len(features))), np.maximum(left.within_batches, 1e-3 * variance)
     # Genes that mark a rare population have a small variance; scaling most of it out lets them form a component.
     scale = variance ** (-0.375 if is_count_like or space else -0.25)
     loadings, n_signals = np.zeros((len(features), 1)), 0
@@ -120,13 +120,9 @@ def _features_and_depths(space: CountSpace, block: Block, batch: np.ndarray) -> 
     return space.features(cells), space.depths(cells), 0
 
 
-def _moments(
-    values: Tall, batch: np.ndarray, n_batches: int, origin: np.ndarray, engine: Engine
-) -> tuple[np.ndarray, Moments]:
+def _moments(values: Tall, batch: np.ndarray, n_batches: int, origin: np.ndarray, engine: Engine) -> Moments:
     sums, squares = engine.sum(partial(moment_sums, origin, n_batches), values, batch)
-    return origin + sums.sum(axis=0) / len(batch), moments(
-        origin, np.bincount(batch, minlength=n_batches), sums, squares
-    )
+    return moments(origin, np.bincount(batch, minlength=n_batches), sums, squares)
 
 
 def _take_out_depth(
@@ -149,7 +145,7 @@ def _take_out_depth(
     return slopes
 
 
-def _most_variable(features: np.ndarray, mean: np.ndarray, stats: Moments) -> np.ndarray:
+def _most_variable(features: np.ndarray, stats: Moments) -> np.ndarray:
     """Take the genes with most variance above the mean-variance trend, and the best by two other measures.
 
     Variance relative to the trend finds markers of rare populations, and plain variance finds the small
@@ -157,7 +153,7 @@ def _most_variable(features: np.ndarray, mean: np.ndarray, stats: Moments) -> np
     """
     if len(features) <= N_FEATURES:
         return features
-    log_mean, variance = np.log(mean[features]), stats.within_batches[features]
+    log_mean, variance = np.log(stats.mean[features]), stats.within_batches[features]
     log_dispersion = np.log(variance) - log_mean
     bins = np.array_split(np.argsort(log_mean, kind="stable"), 50)
     knots = np.array([[np.median(log_mean[members]), np.median(log_dispersion[members])] for members in bins])

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.stages.inputs import type_codes
 

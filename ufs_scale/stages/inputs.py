@@ -7,13 +7,22 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale._progress import log
 from ufs_scale.graph.affinity import symmetrised
 from ufs_scale.io.labels import label_text, sample_labels
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.stages.samples import Given
 
-_MOST_TYPES = 6_000
+_MOST_TYPES, _BATCHES_SHOWN = 6_000, 6
+
+
+class CheckedBatches(np.ndarray):
+    """Batch codes that one of our own steps hands to a fit. The user has been told of the batches already."""
+
+
+def batches_of(given: Given, rows: np.ndarray | slice = slice(None)) -> CheckedBatches:
+    return np.array(given.batch[rows]).view(CheckedBatches)
 
 
 def label_codes(
@@ -58,11 +67,26 @@ def batch_codes(matrix: LazyMatrix, batch: Any) -> np.ndarray:
     if batch is None:
         return np.broadcast_to(np.int32(0), matrix.shape[0])
     codes, names = label_codes(matrix, batch, "batch")
-    if len(names) == 1:
-        log.warning("Every sample is in the batch %r, so the batch key changes nothing.", str(names[0]))
     if len(names) == len(codes) > 1:
         raise InputError("Every sample is a batch of its own, so nothing varies within one. Check the batch key.")
+    if not isinstance(batch, CheckedBatches):
+        _show_batches(np.bincount(codes), names)
     return codes
+
+
+def _show_batches(sizes: np.ndarray, names: np.ndarray) -> None:
+    """A mistyped label shows as a tiny batch."""
+    order = np.argsort(-sizes, kind="stable")
+    shown = [f"{listing([names[at]])} {sizes[at]:,}" for at in order]
+    shown[_BATCHES_SHOWN:-_BATCHES_SHOWN] = ["..."] * (len(shown) > 2 * _BATCHES_SHOWN)
+    log.info("Samples in each of %s batches: %s.", f"{len(sizes):,}", ", ".join(shown))
+    if len(sizes) == 1:
+        log.warning("Every sample is in the batch %r, so the batch key changes nothing.", str(names[0]))
+    elif (sizes == 1).any():
+        log.warning(
+            "These batches have 1 sample, which then tells nothing: %s. Is a label mistyped?",
+            listing(names[sizes == 1]),
+        )
 
 
 def checked_embedding(matrix: LazyMatrix, embedding: Any) -> np.ndarray | None:

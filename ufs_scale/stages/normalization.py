@@ -11,10 +11,8 @@ from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.several import FILE_KEY
+from ufs_scale.stages.scales import HIGHEST_LOG, LOG_BASES, require_one_scale
 from ufs_scale.stages.scan import Scan
-
-_HIGHEST_LOG = 30
-"""Not even log2 of a deep bulk library reaches this."""
 
 _FEWEST_GENES = 50
 _UNEVEN = 1.3
@@ -34,7 +32,9 @@ def choose_normalization(
     """Take a mask if only some of the matrix's rows were scanned."""
     if setting == "auto" and FILE_KEY in matrix._obs:
         files = matrix.obs(FILE_KEY) if is_scanned is None else matrix.obs(FILE_KEY)[is_scanned]
-        _require_one_scale(scan, np.asarray(np.asarray(files)[scan.pilot_rows], dtype=str))
+        _require_files_alike(scan, np.asarray(np.asarray(files)[scan.pilot_rows], dtype=str))
+    if setting == "auto" and matrix.shape[1] >= _FEWEST_GENES:
+        require_one_scale(scan)
     chosen = _chosen(setting, scan)
     log.info("Normalisation: %s.", chosen.description)
     if not chosen.is_log and (doubt := _doubt(scan)):
@@ -51,7 +51,7 @@ def _doubt(scan: Scan) -> str | None:
     if (values == np.rint(values)).all():
         is_uneven = _recognise(scan)[0] and _spread(kernels.row_totals(pilot)) > _UNEVEN
         return f"The values look like raw counts, and are used as given. {follows} Set normalize to 'auto'." * is_uneven
-    for name, base in (("2", 2), ("", np.e), ("10", 10)) if scan.highest <= _HIGHEST_LOG else ():
+    for name, base in LOG_BASES.items() if scan.highest <= HIGHEST_LOG and _has_zeros(pilot) else ():
         counts = linear_values(kernels.cast(pilot, np.dtype(float)) * np.log(base), True)
         few = counts.data[counts.data < 20]
         are_whole = few.size > _FEWEST_GENES and np.mean(np.abs(few - np.rint(few)) < 0.01 * (few + 1)) > 0.95
@@ -60,6 +60,11 @@ def _doubt(scan: Scan) -> str | None:
                 f"The values look like log{name}(count + 1), not scaled for depth. {follows} Give the counts instead."
             )
     return None
+
+
+def _has_zeros(pilot: Block) -> bool:
+    """Whatever comes from sequencing has some. A microarray's background leaves none."""
+    return bool(np.count_nonzero(kernels.stored_values(pilot)) < 0.999 * pilot.shape[0] * pilot.shape[1])
 
 
 def _spread(totals: np.ndarray) -> float:
@@ -75,7 +80,7 @@ def logged_counts(scan: Scan, normalization: Normalization) -> bool | None:
     if normalization.is_log:
         return False
     values = kernels.stored_values(pilot)
-    is_logged = bool(scan.highest <= _HIGHEST_LOG and (values != np.rint(values)).any())
+    is_logged = bool(scan.highest <= HIGHEST_LOG and (values != np.rint(values)).any())
     if np.count_nonzero(values) < pilot.shape[0] * pilot.shape[1] / 2:
         return is_logged
     # Deep libraries have as few zeros as images do, but the same total in every row.
@@ -100,7 +105,7 @@ def _are_equal(totals: np.ndarray) -> bool:
     return bool(np.ptp(totals[totals > 0]) <= 1e-3 * totals[totals > 0].mean()) if totals.any() else False
 
 
-def _require_one_scale(scan: Scan, files: np.ndarray) -> None:
+def _require_files_alike(scan: Scan, files: np.ndarray) -> None:
     examples = {}
     for file in np.unique(files):
         values = kernels.stored_values(own := kernels.take_rows(scan.pilot, files == file))
@@ -141,11 +146,12 @@ def _recognise(scan: Scan) -> tuple[bool, str]:
         # Images and coded levels are whole numbers too, but seldom zero and not skewed.
         return (True, "counts") if is_skewed or has_zeros else (False, "levels, since they are not skewed")
     # Quantile-normalised log values have equal totals too.
-    if _are_equal(kernels.row_totals(pilot)) and (is_skewed or has_zeros or scan.highest > _HIGHEST_LOG):
+    if _are_equal(kernels.row_totals(pilot)) and (is_skewed or has_zeros or scan.highest > HIGHEST_LOG):
         return True, "depth-normalised expression on a linear scale, such as CPM or TPM"
-    if is_skewed and (scan.highest > _HIGHEST_LOG or _skewness(positive, positive.size) > 8):
-        return True, "expression on a linear scale, such as TPM or FPKM"
-    return (False, "already log-normalised" if scan.highest <= _HIGHEST_LOG else "measurements that are not skewed")
+    if is_skewed and (scan.highest > HIGHEST_LOG or _skewness(positive, positive.size) > 8):
+        examples = "TPM or FPKM" if _has_zeros(pilot) else "an array's intensities"
+        return True, f"expression on a linear scale, such as {examples}"
+    return (False, "already log-normalised" if scan.highest <= HIGHEST_LOG else "measurements that are not skewed")
 
 
 def _skewness(positive: np.ndarray, n_values: int) -> float:

@@ -80,6 +80,10 @@ class Problem:
     def shape(self) -> tuple[int, int]:
         return self.rows.values.shape
 
+    @property
+    def n_varying(self) -> int:
+        return int(np.sum(self.samples.given.allowed & (self.screen.within_batches > 0)))
+
     def on_pilot(self) -> "Problem":
         """Return the same problem for the pilot sample, in the driver's memory and in the input's order."""
         samples, local, aside = self.samples, self.engine.local(), self.engine.uncounted()
@@ -97,7 +101,7 @@ class Problem:
         (n, d), scale = self.shape, self._scale(scaling, panel_size)
         scale = scale / np.sqrt(n * np.mean(self.screen.within_batches[self.candidates] * scale**2))
         values = tall.astype(self.rows.values, np.float64) if n * d <= _TINY_ENTRIES else self.rows.values
-        return Centred(values, self.rows.batch, self.screen.batch_means[:, self.candidates], scale, self.engine)
+        return Centred(values, self.rows.batch, self.screen.moments.batch_means(self.candidates), scale, self.engine)
 
     def geometry(self, n_neighbors: int, on_driver: bool = False) -> Geometry:
         """Search the embedding, unless the user gave a graph of these samples."""

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from ufs_scale._progress import announce, log
 from ufs_scale.blocked import records
-from ufs_scale.blocked.passes import Engine
-from ufs_scale.blocked.workspace import digest
+from ufs_scale.blocked.keys import digest
+from ufs_scale.blocked.passes import Engine, setting
 
 Result = TypeVar("Result")
 
@@ -34,7 +34,7 @@ class Run:
 
     def key(self, *parts: object) -> str:
         """Name a result by all that it depends on. Hashing takes time, so without a work directory nothing is named."""
-        return digest(*parts) if self.is_kept else ""
+        return digest(*parts, setting("shard-size", 0)) if self.is_kept else ""
 
     @contextmanager
     def timed(self, name: str, quiet: bool = False) -> Iterator[None]:

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 from ufs_scale._errors import InputError
 from ufs_scale.blocked import kernels, records, tall
+from ufs_scale.blocked.keys import digest
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.blocked.workspace import digest
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.stages.census import Census, fewest_in_a_cell, take_census
 from ufs_scale.stages.normalization import Normalization, choose_normalization, logged_counts

@@ -13,7 +13,7 @@ from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.graph.microclusters import micro_centres, nearest_centre
 from ufs_scale.stages.embed import FEWEST_DETECTIONS, Projection
-from ufs_scale.stages.moments import moments
+from ufs_scale.stages.moments import Moments, moments
 from ufs_scale.stages.populations.spaces import CountSpace
 
 SAMPLES_PER_CLUSTER = 25
@@ -23,13 +23,22 @@ class Screen(NamedTuple):
     embedding: Tall
     clusters: Tall
     between: np.ndarray
-    """Clusters x features: between' between is the covariance of the cluster means, free of batch means."""
-    batch_means: np.ndarray
+    """Clusters x varying features: between' between is the covariance of the cluster means, free of batch means."""
+    batch_sums: Block
+    batch_sizes: np.ndarray
+    origin: np.ndarray
     variance: np.ndarray
     within_batches: np.ndarray
     scores: np.ndarray
     is_count_like: bool
     n_signals: int
+
+    @property
+    def moments(self) -> Moments:
+        return Moments(self.batch_sums, self.batch_sizes, self.origin, self.variance, self.within_batches)
+
+    def between_for(self, features: np.ndarray) -> np.ndarray:
+        return self.between[:, np.searchsorted(np.flatnonzero(self.within_batches), features)]
 
 
 def most_clusters(width: int) -> int:
@@ -60,17 +69,16 @@ def screen(
         embedding, clusters = map(engine.uncounted().gather, (embedding, clusters))
 
     stats = moments(projection.origin, batch_sizes, batch_sums, squares)
-    del batch_sums
-    between = make_up @ stats.batch_means
-    if (shifted := np.flatnonzero(projection.origin)).size:
-        between[:, shifted] = make_up @ (stats.batch_means[:, shifted] - projection.origin[shifted])
-    between = np.subtract(cluster_sums, between, out=between)
+    varying = np.flatnonzero(stats.within_batches)
+    between = kernels.to_dense(cluster_sums[:, varying])
+    del cluster_sums
+    between -= stats.of_batches_alone(make_up, varying)
     between /= np.sqrt(n * np.maximum(make_up.sum(axis=1), 1))[:, None]
     # Two counts that share a cluster by chance must not look like a marker.
     floor = FEWEST_DETECTIONS * projection.mean_square_nonzero / n if projection.is_count_like else 0
     # Differences between batches stay in the denominator, where they count against a feature.
-    total = np.where(stats.within_batches > 0, stats.variance + floor, np.inf)
-    scores = np.einsum("ij,ij->j", between, between) / total
+    scores = np.zeros(len(stats.variance))
+    scores[varying] = np.einsum("ij,ij->j", between, between) / (stats.variance[varying] + floor)
     return Screen(embedding, clusters, between, *stats, scores, projection.is_count_like, projection.n_signals)
 
 
@@ -85,10 +93,10 @@ def _screen_block(
 ) -> tuple[np.ndarray, np.ndarray, tuple[np.ndarray, ...]]:
     points = place(block, batch) if points is None else points
     clusters = nearest_centre(points, centres)
-    cluster_sums = kernels.group_sums(block, clusters, len(centres), origin)
+    cluster_sums = kernels.compact_group_sums(block, clusters, len(centres), origin)
     if n_batches == 1:
-        batch_sums = cluster_sums.sum(axis=0, keepdims=True)
+        batch_sums = cluster_sums.sum(axis=0)[None]
     else:
-        batch_sums = kernels.group_sums(block, batch, n_batches, origin)
+        batch_sums = kernels.compact_group_sums(block, batch, n_batches, origin)
     make_up = kernels.cross_table(clusters, len(centres), batch, n_batches)
     return points, clusters, (cluster_sums, batch_sums, kernels.square_sums(block, origin), make_up)

@@ -126,8 +126,7 @@ def embedding_of(
             found and found._replace(labels=found.labels[samples.scan.pilot_rows]),
         )
 
-    depth_free = [] if found is None else ["depth-free"]
-    key = run.key(samples.scan_key, samples.values_key, given.allowed, given.batch, *depth_free)
+    key = run.key(samples.scan_key, samples.values_key, given.allowed, given.batch, width, found)
     return run.stage("embed", key, Projection, compute), key
 
 
@@ -154,8 +153,7 @@ def _log_space(samples: Samples) -> CountSpace | None:
 
 
 def _populations_key(samples: Samples, space: CountSpace, is_thorough: bool) -> str:
-    parts = samples.scan_key, samples.given.allowed, samples.given.batch, space.is_logged
-    return samples.run.key(*parts, *[] if is_thorough else ["one round"])
+    return samples.run.key(samples.scan_key, samples.given.allowed, samples.given.batch, space.is_logged, is_thorough)
 
 
 def _count_populations(samples: Samples, space: CountSpace, seed: int, is_thorough: bool) -> Populations:

@@ -8,9 +8,9 @@ import scipy.sparse as sp
 
 from ufs_scale.blocked import kernels, parcels, tall
 from ufs_scale.blocked.kernels import Block
+from ufs_scale.blocked.keys import digest
 from ufs_scale.blocked.passes import Engine, setting
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.blocked.workspace import digest
 from ufs_scale.graph.microclusters import nearest_centre
 from ufs_scale.graph.shards import regions
 from ufs_scale.stages.structure import Structure

@@ -1,50 +1,61 @@
-"""AnnData as `.h5ad` or zarr, in every layout since anndata 0.5. Only the elements asked for are read."""
+"""AnnData as `.h5ad` or zarr, alone or inside MuData or SpatialData. Only the elements asked for are read."""
 
-import warnings
+import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 
-from ufs_scale._errors import InputError, listing, require_key
-from ufs_scale.io.containers import Container, Hdf5File
+from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
+from ufs_scale._progress import log
+from ufs_scale.io.containers import Container
+from ufs_scale.io.formats.anndata_elements import column, encoding, members, sparse_layout, table_layout
 from ufs_scale.io.matrix import Annotations, LazyMatrix
-from ufs_scale.io.missing_chunks import absent_chunks, is_lost_from_column, lost
 from ufs_scale.io.options import ReadOptions, as_text
 from ufs_scale.io.sources import Source
 from ufs_scale.io.stored_arrays import StoredCSR, StoredDense
 from ufs_scale.io.transposing import StoredCSC
+
+_OF_GENES = re.compile(r"m?rna|gex|gene[ _]?expression|genes|transcriptome", re.IGNORECASE)
 
 
 def read_anndata(container: Container, options: ReadOptions) -> LazyMatrix:
     origin = str(container)
     options.allow(origin, "layer", "use_raw", "feature_names", fixed="columns")
     with container.open() as root:
-        matrix, table = _paths(root, origin, options)
+        folder, options = _inner_table(root, origin, options)
+        matrix, table = _paths(root, folder, origin, options)
         source = stored_matrix(container, matrix)
-        index, columns = _table_layout(root, table)
-        names = as_text(_column(container, root, table, index, is_full=True)) if index else None
-        if options.feature_names is not None and not options.feature_list:
-            require_key(origin, "var column", options.feature_names, columns)
-            # A gene without a symbol keeps its identifier.
-            chosen = np.asarray(_column(container, root, table, options.feature_names), dtype=object)
-            names = np.where(pd.isna(chosen), "" if names is None else names, as_text(chosen))
-        var = {key: partial(_read_column, container, table, key) for key in (*columns, index) if key}
-        index, columns = _table_layout(root, "obs")
-        obs = {key: partial(_read_column, container, "obs", key) for key in columns}
-        obsm, obsp = (_members(container, root, path) for path in ("obsm", "obsp"))
-    sample_names = partial(_read_column, container, "obs", index, is_full=True) if index else None
+        read_names, var = _table(container, root, table, with_index=True)
+        sample_names, obs = _table(container, root, f"{folder}obs")
+        if folder and sample_names:
+            obs = {**_shared_obs(container, root, sample_names), **obs}
+        obsm, obsp = (_mapping(container, root, folder + name) for name in ("obsm", "obsp"))
+    names = None if read_names is None else feature_names(as_text(read_names()), var)
+    if options.feature_names is not None and not options.feature_list:
+        require_key(origin, "var column", options.feature_names, var)
+        # A gene without a symbol keeps its identifier.
+        chosen = np.asarray(var[options.feature_names](), dtype=object)
+        names = np.where(pd.isna(chosen), "" if names is None else names, as_text(chosen))
     return LazyMatrix(source, names, origin, obs, obsm, obsp, sample_names, var)
+
+
+def feature_names(index: np.ndarray, var: Annotations) -> np.ndarray:
+    """SeuratDisk numbers the rows of raw's var, and puts their names in a column."""
+    key = next((key for key in ("_index", "features") if key in var and all(map(str.isdecimal, index))), None)
+    return index if key is None else as_text(var[key]())
 
 
 def stored_matrix(container: Container, path: str) -> Source:
     with container.open() as root:
         element = root[path] if path else root
+        encoding(container, element)
         if hasattr(element, "dtype"):
             return StoredDense(container, path)
-        layout, shape = _sparse_layout(element)
+        layout, shape = sparse_layout(element)
     if layout == "csr":
         return StoredCSR(container, path, shape)
     if layout == "csc":
@@ -52,104 +63,68 @@ def stored_matrix(container: Container, path: str) -> Source:
     raise InputError(f"{container}: {path} is neither an array nor a CSR or CSC matrix. Write it with anndata.")
 
 
-def _paths(root: Any, origin: str, options: ReadOptions) -> tuple[str, str]:
+def _inner_table(root: Any, origin: str, options: ReadOptions) -> tuple[str, ReadOptions]:
+    """Return the folder of the AnnData to read. In a file of several, the layer may be TABLE or TABLE/LAYER."""
+    encoding(origin, root)
+    groups = () if "X" in root else ("mod", "tables", "table")
+    tables = {name: path for group in groups for name, path in members(origin, root, group).items()}
+    if not tables:
+        return "", options
+    name, _, layer = (options.layer or "").partition("/")
+    if name in tables:
+        options = replace(options, layer=layer or None)
+    elif len(found := list(tables) if len(tables) == 1 else list(filter(_OF_GENES.fullmatch, tables))) == 1:
+        name = found[0]
+    else:
+        raise InputError(f"{origin} holds several tables: {listing(tables)}. Choose one with --layer.")
+    log.info("%s: reading its table %r.", origin, name)
+    encoding(origin, root[tables[name]])
+    return f"{tables[name]}/", options
+
+
+def _paths(root: Any, folder: str, origin: str, options: ReadOptions) -> tuple[str, str]:
     """Return where the matrix and its table of features are."""
-    layers = list(root["layers"]) if "layers" in root else []
-    raw = next((prefix for prefix in ("raw/", "raw.") if f"{prefix}X" in root), None)
+    layers = members(origin, root, f"{folder}layers")
+    raw = next((folder + prefix for prefix in ("raw/", "raw.") if f"{folder}{prefix}X" in root), None)
     if options.layer is not None:
         require_key(origin, "layer", options.layer, layers)
-        return f"layers/{options.layer}", "var"
+        return layers[options.layer], f"{folder}var"
     if options.use_raw:
         if raw is None:
             raise InputError(f"{origin} has no raw. Use X, or one of its layers: {listing(layers)}.")
         return f"{raw}X", f"{raw}var"
-    if "X" not in root or root["X"].attrs.get("encoding-type") == "null":
+    if f"{folder}X" not in root or encoding(origin, root[f"{folder}X"])[0] == "null":
         raise InputError(
             f"{origin} has no X. Name a layer (it has: {listing(layers)}){', or use raw' if raw else ''}, "
             "or write the file again with the matrix in X."
         )
-    return "X", "var"
+    return f"{folder}X", f"{folder}var"
 
 
-def _sparse_layout(group: Any) -> tuple[str, tuple[int, ...]]:
-    layout = group.attrs.get("encoding-type", group.attrs.get("h5sparse_format", ""))
-    shape = group.attrs.get("shape", group.attrs.get("h5sparse_shape", ()))
-    return as_text([layout])[0].removesuffix("_matrix"), tuple(shape)
+def _table(container: Container, root: Any, path: str, with_index: bool = False) -> tuple[Any, Annotations]:
+    """Return the readers of a table's index and of its columns."""
+    index, paths = table_layout(container, root, path)
+    readers = {name: partial(_read, container, at, name, name == index) for name, at in paths.items()}
+    return (readers.get if with_index else readers.pop)(index or "", None), readers
 
 
-def _table_layout(root: Any, path: str) -> tuple[str | None, list[str]]:
-    """Return the name of a table's index, and those of its columns."""
-    if path not in root:
-        return None, []
-    table = root[path]
-    if hasattr(table, "dtype"):  # before anndata 0.7, one array of records
-        return table.dtype.names[0], list(table.dtype.names[1:])
-    index = as_text(np.ravel(table.attrs.get("_index", "_index")))[0]
-    unlisted = [key for key in table if key not in (index, "__categories")] if "column-order" not in table.attrs else []
-    return index if index in table else None, list(as_text(np.ravel(table.attrs.get("column-order", unlisted))))
+def _mapping(container: Container, root: Any, path: str) -> Annotations:
+    fields = getattr(getattr(root.get(path), "dtype", None), "names", ())
+    paths = members(container, root, path) or dict.fromkeys(fields, path)
+    return {name: partial(_read, container, at, name, True) for name, at in paths.items()}
 
 
-def _column(container: Container, root: Any, path: str, key: str, is_full: bool = False) -> Any:
-    """`is_full` says that no value can be blank."""
-    table = root[path]
-    if hasattr(table, "dtype"):
-        values, categories = table[...][key], f"uns/{key}_categories"
-    else:
-        _refuse_if_lost(container, table[key], is_full)
-        values, categories = _read_element(table[key]), f"{path}/__categories/{key}"
-    # Before anndata 0.8, a categorical's codes and its categories were stored apart.
-    if categories in root and values.dtype.kind == "i":
-        return pd.Categorical.from_codes(values, as_text(root[categories][...]))
-    return as_text(values) if isinstance(values, np.ndarray) and values.dtype.kind in "SO" else values
+def _shared_obs(container: Container, root: Any, own_names: Any) -> Annotations:
+    """MuData keeps the annotations of all its tables' cells apart."""
+    names, columns = _table(container, root, "obs")
+    return {key: partial(_for_names, read, names, own_names) for key, read in columns.items() if names}
 
 
-def _refuse_if_lost(container: Container, element: Any, is_full: bool) -> None:
-    if isinstance(container, Hdf5File):
-        return
-    parts = {"values": element} if hasattr(element, "dtype") else dict(element.arrays())
-    for name, array in parts.items():
-        if name in ("values", "codes", "categories", "data", "indices"):
-            is_absent = absent_chunks(array, values := array[...])
-            if is_full or name == "categories":
-                is_lost = is_absent.any() and (values.size > 1 or is_full)
-            else:
-                n_categories = parts["categories"].size if name == "codes" else 0
-                is_lost = values.ndim == 1 and is_lost_from_column(values, is_absent, n_categories)
-            if is_lost:
-                raise lost(container, array.path)
+def _for_names(read: Any, read_names: Any, read_wanted: Any) -> Any:
+    values, wanted = pd.Series(read(), as_text(read_names())), pd.Index(as_text(read_wanted()))
+    return (values if values.index.equals(wanted) else values[~values.index.duplicated()].reindex(wanted)).array
 
 
-def _read_element(element: Any) -> Any:
-    if hasattr(element, "dtype"):
-        return element[...]
-    layout, shape = _sparse_layout(element)
-    if layout in ("csr", "csc"):
-        arrays = tuple(element[name][...] for name in ("data", "indices", "indptr"))
-        matrix = (sp.csr_array if layout == "csr" else sp.csc_array)(arrays, shape=shape)
-        matrix.check_format()
-        return matrix
-    import anndata  # slow to import, and most reads need none of it
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", anndata.OldFormatWarning)
-        return anndata.io.read_elem(element)
-
-
-def _read_column(container: Container, path: str, key: str, is_full: bool = False) -> Any:
+def _read(container: Container, path: str, name: str, is_full: bool) -> Any:
     with container.open() as root:
-        return _column(container, root, path, key, is_full)
-
-
-def _members(container: Container, root: Any, path: str) -> Annotations:
-    if path not in root:
-        return {}
-    keys = root[path].dtype.names if hasattr(root[path], "dtype") else list(root[path])
-    return {key: partial(_read_member, container, path, key) for key in keys}
-
-
-def _read_member(container: Container, path: str, key: str) -> Any:
-    with container.open() as root:
-        if hasattr(root[path], "dtype"):
-            return np.asarray(root[path][...][key])
-        _refuse_if_lost(container, root[path][key], is_full=True)
-        return _read_element(root[path][key])
+        return column(container, root, path, name, is_full)

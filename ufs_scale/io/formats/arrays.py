@@ -5,13 +5,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import fsspec
 import h5py
 import numpy as np
 import scipy.io
 import scipy.sparse as sp
 
-from ufs_scale._errors import InputError, listing, require_key
+from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
+from ufs_scale.blocked.storage import is_local, open_file
 from ufs_scale.io.containers import Container, Hdf5File, fingerprint, reading
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions, lookups
@@ -27,12 +28,12 @@ def read_stored_array(container: Container, options: ReadOptions) -> LazyMatrix:
 
 
 def read_npy(url: str, options: ReadOptions) -> LazyMatrix:
-    with reading(url), fsspec.open(url) as file:
+    with reading(url), open_file(url) as file:
         is_version_1 = np.lib.format.read_magic(file) == (1, 0)
         header = np.lib.format.read_array_header_1_0 if is_version_1 else np.lib.format.read_array_header_2_0
         shape, _, dtype = header(file)
         check_shape(shape, dtype, url)
-        if "://" not in url:
+        if is_local(url):
             return read_stored_array(_NpyFile(url), options)
         file.seek(0)
         options.allow(url)
@@ -41,7 +42,7 @@ def read_npy(url: str, options: ReadOptions) -> LazyMatrix:
 
 def read_npz(url: str, options: ReadOptions) -> LazyMatrix:
     options.allow(url)
-    with reading(url), fsspec.open(url) as file:
+    with reading(url), open_file(url) as file:
         with np.load(file) as arrays:
             if "format" not in arrays:
                 raise InputError(
@@ -55,7 +56,7 @@ def read_npz(url: str, options: ReadOptions) -> LazyMatrix:
 def read_mat(url: str, options: ReadOptions) -> LazyMatrix:
     """The layer is the variable's name. Any vector with a value for each sample is an annotation."""
     options.allow(url, "layer")
-    with reading(url, scipy.io.matlab.MatReadError), fsspec.open(url) as file:
+    with reading(url, scipy.io.matlab.MatReadError), open_file(url) as file:
         is_hdf5 = scipy.io.matlab.matfile_version(file)[0] == 2
         variables = _hdf5_variables(Hdf5File(url)) if is_hdf5 else scipy.io.loadmat(file, spmatrix=False)
     variables = {name: v for name, v in variables.items() if getattr(v, "ndim", 0) == 2 and v.dtype.kind in "biuf"}
@@ -107,5 +108,5 @@ class _NpyFile(Container):
         with reading(self.path):
             yield np.load(self.path, mmap_mode="r")
 
-    def fingerprint(self, element: str) -> str:
+    def fingerprint(self, element: str) -> str | None:
         return fingerprint(self.path)

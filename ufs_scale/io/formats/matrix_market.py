@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-import fsspec
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
 from ufs_scale._errors import InputError
 from ufs_scale._progress import log
+from ufs_scale.blocked.storage import details
 from ufs_scale.io import text
 from ufs_scale.io.sources import InMemory, Source, check_shape
 from ufs_scale.io.text import TextFile
@@ -31,8 +31,8 @@ class Header(NamedTuple):
 def read_header(file: TextFile) -> Header:
     with file.open() as lines:
         header = _header(lines, file)
-    fs, path = fsspec.url_to_fs(file.path)
-    if header.n_lines > fs.size(path) * (_BEST_GZIP_RATIO if file.path.lower().endswith(".gz") else 1):
+    size = (details(file.path) or {}).get("size") or np.inf  # a web server need not say
+    if header.n_lines > size * (_BEST_GZIP_RATIO if file.is_gzipped else 1):
         raise InputError(
             f"{file} claims {header.n_lines:,} values, more than it can hold. It is truncated: download it again."
         )

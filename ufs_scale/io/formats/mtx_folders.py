@@ -1,26 +1,30 @@
 """A Matrix Market file with the lists beside it, as Cell Ranger, STARsolo, kallisto and Parse write them."""
 
 import re
+from contextlib import suppress
 
-import fsspec
-
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale._progress import log
+from ufs_scale.blocked import storage
+from ufs_scale.io.containers import reading
 from ufs_scale.io.formats import name_files
 from ufs_scale.io.formats.matrix_market import matrix_market_source, read_header
 from ufs_scale.io.formats.name_files import NameFile, read_name_file
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions
-from ufs_scale.io.outputs import FEATURE_LISTS, SAMPLE_LISTS
-from ufs_scale.io.text import TextFile
+from ufs_scale.io.outputs import FEATURE_LISTS, SAMPLE_LISTS, is_our_output
+from ufs_scale.io.text import TextFile, file_name
 
-_MATRIX_NAME = re.compile(r"(.*?)(matrix)?\.mtx(\.gz)?", re.IGNORECASE)
+_MATRIX_NAME = re.compile(r"(?P<stem>[^.].*)\.mtx(\.gz)?", re.IGNORECASE)
+"""macOS leaves a hidden ._matrix.mtx beside the real one."""
+_LIST_NAME = re.compile(r"(?P<stem>[^.].*)\.(tsv|txt|csv)(\.gz)?", re.IGNORECASE)
+_KINDS_OF_10X = ("features", "genes", "barcodes")
 
 
 def matrix_in_folder(url: str) -> str:
     """Return the one matrix in a folder, or in the folder for its genome."""
-    fs, path = fsspec.url_to_fs(url)
-    found = [name[len(path) + 1 :] for name in fs.find(path, maxdepth=2) if _MATRIX_NAME.fullmatch(name)]
+    found = [name for name in storage.files_under(url, depth=2) if _MATRIX_NAME.fullmatch(name.rpartition("/")[2])]
     found = [name for name in found if "/" not in name] or found
     if not found:
         raise InputError(f"{url} is neither a zarr store nor a 10x folder with a matrix.mtx. Name a file inside it.")
@@ -56,13 +60,51 @@ def _list(url: str, given: object, kind: str, shape: tuple[int, int], options: R
     """A list of another length is an error if 10x would have named it so, and otherwise belongs to something else."""
     if given is not None:
         return read_name_file(given, options.encoding)
-    found = [read_name_file(path, options.encoding) for path in name_files.beside(url, kind)]
-    found = [each for each in found if each.rows and each.rows[0][:2] != ["rank", "feature"]]
+    paths = [path for path in _beside(url, kind) if not is_our_output(path)]
+    found = [read_name_file(path, options.encoding) for path in paths]
     own = [each for each in found if _is_from_10x(url, each)]
     return next((each for each in own or found if any(map(each.fits, shape))), own[0] if own else None)
 
 
+def _beside(url: str, kind: str) -> list[str]:
+    """Return the lists of this kind whose prefix and suffix are in the matrix's name too, the longest first."""
+    folder, name = storage.folder_and_name(url)
+    stem, found = _MATRIX_NAME.sub(r"\g<stem>", name), []
+    for other in filter(None, map(_LIST_NAME.fullmatch, _neighbors(url))):
+        for word in re.finditer(rf"[._-]?{kind}(?![^._-])", own := other["stem"], re.IGNORECASE):
+            prefix, suffix = own[: word.start()], own[word.end() :]
+            if stem.startswith(prefix) and stem.endswith(suffix) and not (prefix and stem[len(prefix) :][:1].isdigit()):
+                found.append((-len(prefix + suffix), f"{folder}/{other[0]}"))
+    return [path for _, path in sorted(found)]
+
+
+def _neighbors(url: str) -> list[str]:
+    """Return the names in a file's folder. If it cannot be listed, 10x's are tried."""
+    folder = storage.folder_and_name(url)[0]
+    with reading(folder):
+        with suppress(PermissionError, FileNotFoundError):
+            if not storage.is_on_the_web(url):
+                return storage.names_in(folder)
+        return [name for name in _names_of_10x(url) if _is_readable(f"{folder}/{name}")]
+
+
+def _is_readable(url: str) -> bool:
+    with suppress(PermissionError, FileNotFoundError):
+        return storage.exists(url)
+    return False
+
+
+def _names_of_10x(url: str) -> list[str]:
+    stem = _MATRIX_NAME.sub(r"\g<stem>", storage.folder_and_name(url)[1])
+    prefix, *suffix = re.split("matrix", stem, maxsplit=1, flags=re.IGNORECASE)
+    prefixes = [prefix] if suffix else [prefix + mark for mark in "._-"]
+    return [
+        f"{start}{kind}{''.join(suffix)}.tsv{end}"
+        for start in prefixes
+        for kind in _KINDS_OF_10X
+        for end in ("", ".gz")
+    ]
+
+
 def _is_from_10x(url: str, names: NameFile) -> bool:
-    prefix = _MATRIX_NAME.sub(r"\1", url.rpartition("/")[2], count=1)
-    pattern = rf"{re.escape(prefix)}[._-]?(features|genes|barcodes)\.tsv(\.gz)?"
-    return bool(re.fullmatch(pattern, names.file.path.rpartition("/")[2], re.IGNORECASE))
+    return file_name(names.file) in map(str.lower, _names_of_10x(url))

@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-import fsspec
 import numpy as np
 
 from ufs_scale._errors import InputError, require_key
-from ufs_scale.io.formats.table_lines import split_lines
+from ufs_scale.io.delimited import find_delimiter, full_header, split_lines
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions, as_text, lookups
-from ufs_scale.io.text import TextFile
+from ufs_scale.io.text import TextFile, file_name
 
 _HEADER_CELL = re.compile(
     r"((gene|feature|ensembl|external|hgnc|mgi|cell|sample|obs|var)s?[ _.]?)*"
@@ -41,11 +40,10 @@ class NameFile(NamedTuple):
             )
         body = self.rows[-count:]
         width = max(map(len, body))
-        header = self.rows[0] if len(self.rows) > count else list(unnamed[:width])
+        header = full_header(self.rows[0], width) if len(self.rows) > count else list(unnamed[:width])
         # Names are mostly distinct. A second column that is not holds the features' types.
         if len(self.rows) == count > 4 and width == 2 and len({row[-1] for row in body}) < count / 2:
             header = list(unnamed[1:] or unnamed)
-        header = [""] * (len(self.rows) > count and len(header) == width - 1) + header  # R has none for row names
         keys = [(header[at:] or [""])[0] or f"column {at + 1}" for at in range(width)]
         return {key: as_text((row[at:] or [""])[0] for row in body) for at, key in enumerate(keys)}
 
@@ -55,21 +53,9 @@ class NameFile(NamedTuple):
 
 
 def read_name_file(path: object, encoding: str | None) -> NameFile:
-    with (file := TextFile(str(path), encoding)).open() as lines:
-        first = next((line for line in lines if line.strip()), "")
-    marks = "\t;," if re.search(r"\.csv(\.gz)?$", file.path, re.IGNORECASE) else "\t"
-    delimiter = next((mark for mark in marks if mark in first), marks[-1])
+    file = TextFile(str(path), encoding)
+    delimiter = find_delimiter(file, marks="\t;," if ".csv" in file_name(file) else "\t")
     return NameFile(file, [[cell.strip() for cell in cells] for _, cells in split_lines(file, delimiter)])
-
-
-def beside(url: str, kind: str) -> list[str]:
-    """Return the lists of this kind in the matrix's folder whose prefix starts its name, the longest prefix first."""
-    folder, _, name = url.rpartition("/")
-    fs, path = fsspec.url_to_fs(folder or "/")
-    pattern = re.compile(rf"(.*?)[._-]?{kind}\.(tsv|txt|csv)(\.gz)?", re.IGNORECASE)
-    matches = filter(None, (pattern.fullmatch(entry.rpartition("/")[2]) for entry in sorted(fs.ls(path, detail=False))))
-    own = [m for m in matches if name.startswith(m[1]) and (not m[1] or not name[len(m[1])].isdigit())]
-    return [f"{folder}/{match[0]}" for match in sorted(own, key=lambda match: -len(match[1]))]
 
 
 def with_names(

@@ -6,20 +6,21 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale.io.options import ReadOptions
 
 
-def _words(pattern: str) -> re.Pattern[str]:
+def words(pattern: str) -> re.Pattern[str]:
     """Outside brackets, an underscore stands for any separator, or none."""
     return re.compile(re.sub(r"(?<!\[ )_", "[ _.-]?", pattern), re.IGNORECASE)
 
 
-_IDENTITY = _words(
+_IDENTITY = words(
     r"(entrez|ensembl|hgnc|ncbi|gene|transcript)_(gene_)?(id|name|symbol)(\(s\))?|(gene|eff|effective)?_length|symbol"
 )
 """Such a column is an annotation without asking."""
-_OF_A_GENE = _words(
+_OF_A_GENE = words(
     r"((gene|tx|transcript)_)?(start|end|stop|width|position|tss|gc|gc_content)(_position|_\(bp\))?|chr|chrom(osome)?"
     r"|strand|lfcse|stat|base_mean.?|ave_expr|coverage|fc"
     r"|(.*[ _.])?(log\d*_(fc|fold_change|cpm|ratio)|fold_change|p_val(ue)?|p_adj(usted)?|adj_p_val(ue)?|q_val(ue)?|fdr"
@@ -27,21 +28,14 @@ _OF_A_GENE = _words(
 )
 _OF_LIMMA = ("t", "B", "F")
 """Such a header says something only beside AveExpr."""
-_OF_A_CELL = _words(
+_OF_A_CELL = words(
     r"fov|(cell|slide|sample|entity)_id|[xyz]_(centroid|location|(local|global)_px)|(center|centroid|min|max)_[xyz]"
     r"|center_[xy]_(local|global)_px|n_(counts?|features?|genes)([ _.].*)?|(total|transcript)_counts|percent_mt"
     r"|pct_counts.*|(cell|nucleus)_area|seurat_clusters|leiden|louvain|in_tissue|array_(row|col)|pxl_(row|col).*"
-    r"|(blank|neg_prb|neg_control_(probe|codeword)|system_control)_\d+"
 )
-_OF_A_CELL_AMONG_GENES, _MANY_COLUMNS = _words("x|y|z|area|volume|cluster|batch|label|(umap|tsne|pc)_[12]"), 20
+_OF_A_CELL_AMONG_GENES, _MANY_COLUMNS = words("x|y|z|area|volume|cluster|batch|label|(umap|tsne|pc)_[12]"), 20
 """In a narrow table these may well be the features."""
-_MEASURES = (
-    _words("(est|expected|raw|read)?_counts?|num_reads|reads|unstranded"),
-    _words("(tpm|cpm)(_unstranded)?"),
-    _words("[fr]pkm(_uq)?(_unstranded)?"),
-    _words("stranded_(first|second)|iso_pct|fpkm_conf_(lo|hi)"),
-)
-"""What a file of one sample lists for each gene, the most useful first."""
+_MOST_SPELLED_OUT = 20
 
 
 def annotations(header: list[str], texts: list[int], name_cell: int | None, n_leading: int) -> set[int]:
@@ -49,18 +43,6 @@ def annotations(header: list[str], texts: list[int], name_cell: int | None, n_le
     found = {at for at, name in enumerate(header) if at == name_cell or at < n_leading or _IDENTITY.fullmatch(name)}
     first_value = next((at for at in range(len(header)) if at not in found and at not in texts), len(header))
     return found | {at for at in texts if at < first_value}
-
-
-def measures(header: list[str], cells: list[int]) -> list[int]:
-    """Return the columns, the most useful first, if they are measures of one sample rather than samples."""
-    found = [at for kind in _MEASURES for at in cells if kind.fullmatch(header[at])]
-    others = [at for at in cells if at not in found and not _OF_A_GENE.fullmatch(header[at])]
-    is_repeated = len({header[at] for at in found}) < len(found)
-    return [] if is_repeated or len(others) > len(found) / 2 else found
-
-
-def is_measure(name: str) -> bool:
-    return any(kind.fullmatch(name) for kind in _MEASURES)
 
 
 def is_no_value(name: str, features_are_rows: bool, n_columns: int) -> bool:
@@ -104,16 +86,17 @@ class ColumnSummary:
 
     def __init__(self, n_columns: int) -> None:
         self.sums, self.lowest, self.highest = np.zeros((3, n_columns))
-        self.n_rows = 0
+        self.n_rows = self.n_nonzero = 0
         self.is_whole, self.has_gap = np.ones(n_columns, bool), np.zeros(n_columns, bool)
 
     def add(self, values: np.ndarray, is_missing: np.ndarray) -> None:
-        self.n_rows += 1
-        self.sums += values
-        np.minimum(self.lowest, values, out=self.lowest)
-        np.maximum(self.highest, values, out=self.highest)
-        self.is_whole &= values == np.rint(values)
-        self.has_gap |= is_missing
+        self.n_rows += len(values)
+        self.n_nonzero += int(np.count_nonzero(values))
+        self.sums += values.sum(axis=0)
+        np.minimum(self.lowest, values.min(axis=0), out=self.lowest)
+        np.maximum(self.highest, values.max(axis=0), out=self.highest)
+        self.is_whole &= (values == np.rint(values)).all(axis=0)
+        self.has_gap |= is_missing.any(axis=0)
 
     def oddities(self, are_samples: bool) -> dict[str, np.ndarray]:
         """Samples are alike in kind and size. Features need not be, unless they are plainly genes' counts."""
@@ -131,30 +114,18 @@ class ColumnSummary:
         }
 
 
-def _lesser_measures(names: list[str]) -> np.ndarray:
-    """Of a_count, a_TPM, b_count and b_TPM, mark the TPMs."""
-
-    def kind(name: str) -> int:
-        words = re.split(r"[ _.-]", name)
-        found = (
-            at for at, pattern in enumerate(_MEASURES) if pattern.fullmatch(words[0]) or pattern.fullmatch(words[-1])
-        )
-        return next(found, -1)
-
-    kinds = np.array(list(map(kind, names)), int)
-    return kinds > kinds[kinds >= 0].min(initial=len(_MEASURES))
-
-
 def refuse_what_is_no_value(file: object, names: list[str], are_samples: bool, odd: dict[str, np.ndarray]) -> None:
     by_header = np.array([is_no_value(name, are_samples, len(names)) for name in names], bool)
     by_header |= np.isin(names, _OF_LIMMA) & ("AveExpr" in names)
-    if are_samples:
-        odd = odd | {"another measure of the same samples": _lesser_measures(names)}
     reasons = {"headed like annotations": by_header} | {reason: mask & ~by_header for reason, mask in odd.items()}
     if found := {reason: np.array(names)[mask] for reason, mask in reasons.items() if mask.any()}:
-        suspects, kind = dict.fromkeys(np.concatenate(list(found.values()))), "samples" if are_samples else "features"
+        suspects, kind = (
+            list(dict.fromkeys(np.concatenate(list(found.values())))),
+            "samples" if are_samples else "features",
+        )
+        rest = " and so on, or with a pattern like 'FPKM*'" * (len(suspects) > _MOST_SPELLED_OUT)
         causes = "; ".join(f"{listing(columns)}: {reason}" for reason, columns in found.items())
         raise InputError(
             f"{file} has columns that seem to be no {kind} ({causes}). Leave them out with "
-            f"--drop-columns '{','.join(suspects)}'. If they are {kind}, give --columns '*'."
+            f"--drop-columns '{','.join(suspects[:_MOST_SPELLED_OUT])}'{rest}. If they are {kind}, give --columns '*'."
         )

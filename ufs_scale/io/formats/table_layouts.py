@@ -2,22 +2,23 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
-from ufs_scale._errors import InputError, listing, require_key
+from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
 from ufs_scale._progress import log
-from ufs_scale.io.formats import table_columns
-from ufs_scale.io.formats.table_lines import MISSING, Line, is_number, split_cells, split_lines
+from ufs_scale.io.delimited import LINES_LOOKED_AT, MISSING, Line, find_delimiter, full_header, is_number, split_lines
+from ufs_scale.io.formats import table_columns, table_measures
 from ufs_scale.io.options import ReadOptions
 from ufs_scale.io.sources import check_shape
 from ufs_scale.io.text import TextFile, is_workbook
 
 GEO_BEGIN, GEO_END = "!series_matrix_table_begin", "!series_matrix_table_end"
 
-_LINES_LOOKED_AT = 60
 _FEATURE_COUNTS = ["chr", "start", "end", "strand", "length"]
 _STAR_HEADER = ["gene_id", "unstranded", "stranded_first", "stranded_second"]
 _NAME_HEADER = re.compile(
@@ -42,6 +43,12 @@ class Layout:
     n_rows: int | None = None
     end_mark: str | None = None
     obs: dict[str, list[str]] = field(default_factory=dict)
+    sample_names: tuple[str, ...] = ()
+    """If the headers name a measure too."""
+
+    @cached_property
+    def other_cells(self) -> list[int]:
+        return sorted(set(range(len(self.header))) - set(self.value_cells))
 
     @property
     def column_names(self) -> list[str] | None:
@@ -53,19 +60,13 @@ class Layout:
 
 
 def find_layout(file: TextFile, options: ReadOptions) -> Layout:
-    with file.open() as text:
-        head = list(islice((line for line in text if line.strip(' \t\n,;"')), _LINES_LOOKED_AT))
-    if not head:
-        raise InputError(f"{file} is empty. Download or export it again.")
     usable = "drop_missing", "columns", "drop_columns", *(["layer"] if is_workbook(file) else [])
-    # By the last lines, since a title may have any punctuation.
-    splits = [mark for mark in "\t;, " if any(len(split_cells(line, mark)) > 1 for line in head[-2:])]
-    delimiter = next((mark for mark in splits if _splits_numbers(head[-2:], mark)), (*splits, "\t")[0])
-    if head[0].lstrip('"').startswith("!"):
+    delimiter = find_delimiter(file)
+    lines = list(islice(split_lines(file, delimiter), LINES_LOOKED_AT))
+    if lines[0][1][0].startswith("!"):
         options.allow(str(file), *usable, fixed="rows")
-        return _geo(file, next((mark for mark in head[0] if mark in "\t;,"), "\t"), options)
+        return _geo(file, delimiter, options)
     options.allow(str(file), *usable, "feature_names")
-    lines = list(islice(split_lines(file, delimiter), _LINES_LOOKED_AT))
     if "".join(lines[0][1]).strip() in ("#1.2", "#1.3"):
         return _gct(file, delimiter, options)
     return _plain(file, delimiter, lines, options)
@@ -73,10 +74,6 @@ def find_layout(file: TextFile, options: ReadOptions) -> Layout:
 
 def _is_data(cells: list[str]) -> bool:
     return len(cells) > 1 and all(map(is_number, cells[1:]))
-
-
-def _splits_numbers(lines: list[str], delimiter: str) -> bool:
-    return any(map(is_number, (cell for line in lines for cell in split_cells(line, delimiter)[1:])))
 
 
 def _name_cell(file: TextFile, header: list[str], options: ReadOptions, usual: int | None = 0) -> int | None:
@@ -164,7 +161,7 @@ def _plain(file: TextFile, delimiter: str, lines: list[Line], options: ReadOptio
     is_feature_counts = [name.lower() for name in header[1:6]] == _FEATURE_COUNTS
     annotations = table_columns.annotations(header, texts, name_cell, n_leading=6 * is_feature_counts)
     annotations |= {at for at in texts if header[at] and _NAME_HEADER.fullmatch(header[at])}
-    measures = table_columns.measures(header, [at for at in range(width) if at not in annotations])
+    measures = table_measures.of_one_sample(header, [at for at in range(width) if at not in annotations])
     cells = [at for at in range(width) if at not in annotations or (options.columns and at not in (name_cell, *texts))]
     if measures and not options.columns:
         cells = table_columns.chosen(file, header, measures, options)[:1]
@@ -173,7 +170,18 @@ def _plain(file: TextFile, delimiter: str, lines: list[Line], options: ReadOptio
     if name_cell is None:
         log.info("%s has no names for its rows%s.", file, "" if has_header else " or columns")
     are_rows = is_feature_counts or bool(measures) or (len(cells) == 1 and options.features_in != "columns")
-    return Layout(delimiter, number, header, cells, name_cell, are_rows and name_cell is not None)
+    layout = Layout(delimiter, number, header, cells, name_cell, are_rows and name_cell is not None)
+    if options.features_in == "rows" and not options.columns:
+        return _in_one_measure(file, layout)
+    return layout
+
+
+def _in_one_measure(file: TextFile, layout: Layout) -> Layout:
+    if (found := table_measures.most_useful(layout.column_names or ())) is None:
+        return layout
+    measure, columns = found
+    log.info("%s has several measures of each sample. Reading %r; --columns chooses another.", file, measure)
+    return replace(layout, value_cells=[layout.value_cells[at] for at in columns.values()], sample_names=tuple(columns))
 
 
 def _header_and_body(file: TextFile, lines: list[Line]) -> tuple[int, list[str], list[list[str]]]:
@@ -187,7 +195,9 @@ def _header_and_body(file: TextFile, lines: list[Line]) -> tuple[int, list[str],
     width = max(Counter(map(len, numeric)).items(), key=lambda item: item[::-1])[0]
     at = _header_place(file, lines, width)
     (number, first), body = lines[at], [cells for _, cells in lines[at + 1 :]]
-    first = [""] * (len(first) == width - 1) + [cell.strip() for cell in first]  # R has no cell above the row names
+    first = full_header([cell.strip() for cell in first], width)
+    if not first[0] and _is_data(first) and not _may_be_numbered(first[1:]):
+        raise _ambiguous(file, f"line {number}", first[1:], "a first line of names")
     if _NAME_HEADER.fullmatch(first[0]) or (_are_names(first[1:]) and not _is_one_count(first, body)):
         return number + 1, first, body
     if first[0] == "N_unmapped" and width == len(_STAR_HEADER):
@@ -233,13 +243,27 @@ def _header_place(file: TextFile, lines: list[Line], width: int) -> int:
     rows = [cells for _, cells in lines]
     first = next(i for i, cells in enumerate(rows) if len(cells) == width and any(map(is_number, cells[1:])))
     above = [i for i in range(first) if _is_as_wide(rows[i], width) and not rows[i][0].startswith("# ")]
-    if not above or (_NAME_HEADER.fullmatch(rows[first][0].strip()) and _is_data(rows[first])):
+    # Numbers may head the columns, but under a line of names they are a row whose own name is blank or like a header.
+    has_names = any(_is_header(rows[i], width) for i in above)
+    if not above or (_NAME_HEADER.fullmatch(rows[first][0].strip()) and _is_data(rows[first]) and not has_names):
         return first
     at = next((i for i in reversed(above) if not any(map(is_number, rows[i][1:]))), None)
     at = next((i for i in reversed(above) if not _is_data(rows[i])), above[0]) if at is None else at
     if any(i < at and len(rows[i]) == width for i in above):
         raise InputError(f"{file} has more than one header line above line {lines[first][0]}. Keep one.")
     return at
+
+
+def _is_header(cells: list[str], width: int) -> bool:
+    """Take a line above one that could be the header too. A title is prose, and shorter than the table."""
+    is_prose = len(cells) < width and any(" " in cell.strip() for cell in cells)
+    return len(cells) >= max(width - 1, 2) and all(map(str.strip, cells[1:])) and not is_prose
+
+
+def _may_be_numbered(cells: list[str]) -> bool:
+    """Return whether numbers could name columns: as ids, which are whole, or as rising times or doses."""
+    numbers = [float(number) for cell in cells for number in re.findall(r"^-?\d+(?:\.\d+)?", cell.replace(",", "."))]
+    return _are_identifiers(cells) or (numbers == sorted(numbers) and len(set(cells)) > 1)
 
 
 def _is_as_wide(cells: list[str], width: int) -> bool:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ufs_scale._errors import InputError, listing, require_key
+from ufs_scale._errors import InputError, require_key
+from ufs_scale._messages import listing
 from ufs_scale.io.containers import Hdf5File
 from ufs_scale.io.formats.name_files import feature_names
 from ufs_scale.io.matrix import LazyMatrix

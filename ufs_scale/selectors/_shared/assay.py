@@ -1,6 +1,5 @@
 """The limits that an assay sets, as constraints on the candidates."""
 
-import warnings
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
+from ufs_scale._progress import warn
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.selectors._shared.groupings import GroupedProblem
@@ -75,7 +76,13 @@ def _constraints(problem: GroupedProblem, limits: Limits, min_markers: int) -> C
         return free
     levels, names = _group_levels(problem)
     constraints = replace(free, is_allowed=limits.admit(levels) | is_included)
-    if (n_allowed := np.sum(constraints.is_allowed & ~is_included)) < n_added:
+    # Constant features may fill the panel up, since they break no limit but the lower one.
+    n_needed = n_added if limits.min_expression else min(n_added, problem.n_varying - is_included.sum())
+    if (n_allowed := np.sum(constraints.is_allowed & ~is_included)) < n_needed:
+        if constraints.is_allowed.all() and d < problem.n_varying:
+            raise InputError(
+                f"The limits hold only among the {d:,} candidates, and {n_added:,} are needed. Raise n_candidates."
+            )
         raise InputError(
             f"Only {n_allowed:,} of the {d:,} candidates are within the limits on expression, and {n_added:,} are "
             "needed. Widen the limits, which are in counts per 10,000, raise n_candidates, or ask for fewer."
@@ -95,7 +102,7 @@ def _constraints(problem: GroupedProblem, limits: Limits, min_markers: int) -> C
             )
         constraints = replace(constraints, budgets=np.maximum(constraints.budgets, least))
     if (is_over := constraints.budgets > limits.count_budget).any():
-        warnings.warn(
+        warn(
             f"The included genes leave too little of the preset's budget of {limits.count_budget:,g} counts per "
             f"10,000 in {listing(names[is_over], 5)}, where they have up to {of_base[is_over].max():,.0f}. The panel "
             f"may reach {constraints.budgets.max():,.0f} there. Set count_budget for a firm limit.",
@@ -118,7 +125,7 @@ def warn_of_few_markers(counts: pd.DataFrame, min_markers: int) -> None:
     )
     for rows, column, complaint in complaints:
         if rows.any():
-            warnings.warn(f"{complaint}: {named(rows, column)}.", stacklevel=2)
+            warn(f"{complaint}: {named(rows, column)}.", stacklevel=2)
 
 
 def _group_levels(problem: GroupedProblem) -> tuple[np.ndarray, np.ndarray]:

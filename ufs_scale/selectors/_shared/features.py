@@ -3,7 +3,7 @@
 import difflib
 import fnmatch
 import re
-import warnings
+from collections.abc import Mapping
 from numbers import Integral
 from os import PathLike
 from typing import Any
@@ -11,10 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
+from ufs_scale._progress import warn
 from ufs_scale.io.gene_lists import Entry, as_gene_list
-from ufs_scale.io.identifiers import FeatureIndex
-from ufs_scale.io.name_lists import is_name_file
+from ufs_scale.io.identifiers import FeatureIndex, without_genome
+from ufs_scale.io.text import file_and_column
 
 DEFAULT_SELECTION = 100
 GENE_FAMILIES = {
@@ -23,7 +25,7 @@ GENE_FAMILIES = {
     "ribosomal": r"rp[sl]-?\d+(\.\d|[alxy]|[ay]\d|al|l\d)?|rplp\d|rpsa",
 }
 
-_MOST_HINTS = 10
+_MOST_HINTS = 8
 
 
 def resolve(
@@ -36,9 +38,9 @@ def resolve(
     for found in (wanted, unwanted):
         for family in found.absent_families:
             advice = "They may have been filtered out already. If the names are not gene symbols, give symbols."
-            warnings.warn(f"No {family} genes found. {advice}", stacklevel=4)
+            warn(f"No {family} genes found. {advice}", stacklevel=4)
         if found.unknown:
-            warnings.warn(f"{found.complaint()} They are ignored.", stacklevel=4)
+            warn(f"{found.complaint()} They are ignored.", stacklevel=4)
     included, excluded = wanted.without(unwanted.named), unwanted.without(wanted.named)
     if (both := np.intersect1d(included, excluded)).size:
         raise InputError(f"These features are both included and excluded: {listing(index.names[both])}. Choose one.")
@@ -90,13 +92,13 @@ class _Found:
 
     def complaint(self) -> str:
         names, unknown = self._index.names, list(dict.fromkeys(self.unknown))
-        by_case, hints = {name.casefold(): name for name in names}, []
+        by_case, hints = dict(zip(map(str.casefold, without_genome(names)), names, strict=True)), []
         for name in unknown[:_MOST_HINTS]:
             near = [by_case[match] for match in difflib.get_close_matches(name.casefold(), by_case)]
             hint = f" (did you mean {listing(near)}?)" if near else ""
             is_list = sum(part in self._index for part in re.split(r"[,; ]+", name)) > 1
             hints.append(repr(name) + (" (give each name as an entry of its own)" if is_list else hint))
-        shown = "; ".join([*hints, *map(repr, unknown[_MOST_HINTS:])])
+        shown = "; ".join([*hints, *[listing(unknown[_MOST_HINTS:], 40)] * (len(unknown) > _MOST_HINTS)])
         return (
             f"{self._parameter} has entries that match no feature and no file ({len(unknown):,}): {shown}. "
             f"The features are named like {listing(names[:3])}."
@@ -105,6 +107,8 @@ class _Found:
     def _unpacked(self, entries: Any) -> list[Entry]:
         if entries is None:
             return []
+        if isinstance(entries, Mapping):  # markers by type
+            return [each for own in entries.values() for each in self._unpacked(own)]
         entries = [entries] if isinstance(entries, str | PathLike | pd.DataFrame) else list(entries)
         if entries and all(isinstance(entry, bool | np.bool_) for entry in entries):
             if len(entries) != (d := len(self._index.names)):
@@ -116,7 +120,7 @@ class _Found:
         if isinstance(entry, Integral):
             return [int(entry)]
         is_known = isinstance(entry, str) and (entry in GENE_FAMILIES or entry in self._index)
-        if isinstance(entry, pd.DataFrame) or (not is_known and is_name_file(entry)):
+        if isinstance(entry, pd.DataFrame) or (not is_known and file_and_column(entry)):
             if not (selected := as_gene_list(entry, self._index).selected):
                 raise InputError(f"{self._parameter} has a table in which no row is selected. Give one with some.")
             return selected

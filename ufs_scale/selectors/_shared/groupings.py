@@ -70,13 +70,14 @@ def marker_counts(groupings: tuple[Grouping, ...], is_selected: np.ndarray, is_a
 
 def _moments(problem: Problem, codes: np.ndarray, columns: np.ndarray) -> GroupMoments:
     samples, run = problem.samples, problem.run
-    means, origin = problem.screen.batch_means[:, columns], problem.structure.projection.origin[columns]
 
     def compute() -> GroupMoments:
         # One group has nothing to be told from.
         if not codes.max():
             return GroupMoments(zeros := np.zeros((1, len(columns))), zeros, np.full((1, 1), np.sum(codes == 0)))
-        return group_moments(samples.normalised(columns), codes, samples.batch, means, origin, problem.engine)
+        return group_moments(
+            samples.normalised(columns), codes, samples.batch, problem.screen.moments, columns, problem.engine
+        )
 
     return run.stage("moments", run.key(problem.structure.key, codes, columns), GroupMoments, compute)
 

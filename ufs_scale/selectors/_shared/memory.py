@@ -53,8 +53,9 @@ def fit_demand(
     whole = source.n_entries * (float_type(source.dtype).itemsize + 4 * source.is_sparse)
     pilot, finds_populations = whole * pilot_size / n, needs.populations != "none"
     width = widest(n) if needs.populations == "for the width" else USUAL_WIDTH
-    clusters = 8.0 * d * min(most_clusters(width), max(pilot_size // SAMPLES_PER_CLUSTER, 20))
-    batches, embedded = 8.0 * d * n_batches, min(d, N_FEATURES)
+    n_clusters = min(most_clusters(width), max(pilot_size // SAMPLES_PER_CLUSTER, 20))
+    clusters, embedded = 8.0 * min(d, source.n_entries) * n_clusters, min(d, N_FEATURES)
+    batches = min(8.0 * d * n_batches, 12.0 * source.n_entries + 16.0 * embedded * n_batches)
 
     always = LIBRARIES + pilot + _A_SAMPLE * n + _A_FEATURE * d
     always += NUMBA * (finds_populations or (source.is_sparse and 10 * source.n_entries > COMPILE_AFTER_ENTRIES))

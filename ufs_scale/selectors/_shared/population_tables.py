@@ -18,10 +18,12 @@ def sample_notes(samples: Samples, found: Populations) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, list(_NOTES.values()))
 
 
-def tree_table(found: Populations, labels: np.ndarray, names: np.ndarray) -> pd.DataFrame:
+def tree_table(found: Populations, labels: np.ndarray, names: np.ndarray | None) -> pd.DataFrame:
     sizes = group_sizes(labels + 1, len(found.parents) + 1)[1:]
     for node, parent in enumerate(found.parents[:-1]):
         sizes[parent] += sizes[node]
-    markers = [", ".join(names[genes[genes >= 0]]) for genes in found.markers]
+    markers = [
+        ", ".join(f"x{at}" if names is None else names[at] for at in genes[genes >= 0]) for genes in found.markers
+    ]
     columns = {"parent": found.parents, "n_samples": sizes, "height": found.heights, "markers": markers}
     return pd.DataFrame(columns).rename_axis("node")

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ufs_scale._errors import InputError, listing
+from ufs_scale._errors import InputError
+from ufs_scale._messages import listing
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.budget import plan_engine
 from ufs_scale.blocked.passes import Engine

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ufs_scale._errors import InputError
+from ufs_scale._messages import masked
 from ufs_scale.io.matrix import default_names
 from ufs_scale.selectors.base import Selector
 
@@ -27,7 +28,8 @@ def ranking_table(selector: Selector) -> pd.DataFrame:
             "score": selector.scores_,
             "selected": selector.get_support(),
             "raw_score": selector.raw_scores_,
-        }
+        },
+        copy=False,
     )
 
 
@@ -51,7 +53,8 @@ def population_table(selector: Selector, names: np.ndarray | None) -> pd.DataFra
 
 def plain_parameters(selector: Selector) -> dict[str, Any]:
     """Return the parameters as numbers and text, which any file format can hold."""
-    return {name: _plain(value) for name, value in selector.get_params().items()}
+    plain = {name: _plain(value) for name, value in selector.get_params().items()}
+    return {name: masked(value) if isinstance(value, str) else value for name, value in plain.items()}
 
 
 def _plain(value: Any) -> Any:
