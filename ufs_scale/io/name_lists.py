@@ -22,6 +22,7 @@ _OF_GENES = re.compile(
     r"((ensembl|hgnc|mgi|gene|feature|marker|probe|target)s?[ _.]?){0,2}(name|symbol|id)?s?|x|v1|index", re.IGNORECASE
 )
 _OF_TYPES = re.compile(r"(cell[ _.]?)?(type|cluster|label|class|population|group|name)?s?", re.IGNORECASE)
+_OF_NOTES = re.compile(r"(note|remark|comment|description|reference|source)s?", re.IGNORECASE)
 _MAY_SELECT = re.compile(
     r"(.*[ _.])?(variable|hvg|select|selected|chosen|included?|keep|use|panel|set)([ _.]?\d+)?\??", re.IGNORECASE
 )
@@ -146,7 +147,8 @@ def _by_type(
         advice = f"Choose one, as in {origin}:{header[lists[0]]}" if header[lists[0]] else "Put one name on each line"
         shown = listing(header[at] or at + 1 for at in sorted(lists))
         raise InputError(f"{origin} has feature names in more than one column ({shown}). {advice}.")
-    kept = [column for column in columns[has_labels:] if not all(map(_is_value, column))]
+    pairs = list(zip(header, columns, strict=True))[has_labels:]
+    kept = [column for name, column in pairs if not _OF_NOTES.fullmatch(name) and not all(map(_is_value, column))]
     log.info("%s: took the genes in all of %d columns. FILE:COLUMN takes one.", origin, len(kept))
     return [
         name
