@@ -44,7 +44,7 @@ GENES = [
 ]
 NO_GENES = {
     "Antibody Capture": "CD3|CD3E|AHS0033|pAbO CD3.CD3E.AHS0033.pAbO CD8a_TotalSeqB CD19-TotalSeq-C ADT_CD3 adt-PD1 "
-    "CD14_ADT CD56_PROT Hu.CD45 anti-human-CD2 AB_CD11b Isotype_MOPC.21",
+    "CD14_ADT CD56_PROT Hu.CD45 anti-human-CD2 AB_CD11b Isotype_MOPC.21 CD4_TotalA Hu.CD3_UCHT1 CD3TotalSeqB",
     "Spike-in": "ERCC-00002 ERCC_00003 ERCC.00004 ercc00009 gSpikein_ERCC-00012 GRCh38_ERCC-00013 SIRV101 RNA_SPIKE_1",
     "Multiplexing Capture": "HTO_1 HTO-A Hashtag12 CMO301 SampleTag01_hs|stAbO",
     "Negative Control": "NegControlProbe_00002 BLANK_0006 Blank-12 NegPrb1 UnassignedCodeword_0001",

@@ -457,3 +457,23 @@ def test_a_long_table_keeps_its_names_and_its_line_numbers(sep, decimal, most_lo
     assert_array_equal(dense(matrix.to_dask()).T, table)
     path = writers.save(tmp_path / "y.csv", "".join([*lines[:3_000], sep.join("g12345").replace("3", "?") + "\n"]))
     assert "line 3,001 (row 'g'), column 4" in refusal("select", path, "--features-in", "rows")
+
+
+def test_a_sheet_with_a_stray_note_and_samples_that_the_data_lacks(tmp_path):
+    rows = [f"{name},{'ab'[at % 2]},F" for at, name in enumerate(["gone", *SAMPLES])]
+    rows[3] += ",redo"
+    path = writers.save(tmp_path / "sheet.csv", "\n".join(["#SampleID,batch,sex", *rows]).removeprefix("#"))
+    assert list(sample_labels(read(writers.h5ad(COUNTS, tmp_path)), f"{path}:batch")) == list("bababa")
+
+
+def test_a_second_measure_under_any_header_is_known_by_its_zeros(rng, tmp_path):
+    table = writers.frame(rng.poisson(2, (6, 200)))
+    path = writers.save(tmp_path / "x.csv", table.join((table * rng.random((200, 1))).add_suffix("x")).to_csv())
+    assert "--drop-columns 'cell0x,cell1x" in refusal("select", path, "--features-in", "rows")
+
+
+def test_lists_of_another_matrix_or_of_unknown_meaning_are_not_taken(tmp_path):
+    scipy.io.mmwrite(path := tmp_path / "ctrlB_matrix.mtx", sp.coo_array(COUNTS.T))
+    for name, names in (("ctrl_features.tsv", NAMES), ("ctrlB_cols.txt", SAMPLES)):
+        writers.save(tmp_path / name, _lines(names))
+    assert read(path, features_in="rows").feature_names is None

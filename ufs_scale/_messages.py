@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterable
 
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d*/)(?:(?!://)\S)*|[^\s/]*)@")
-_QUERY = re.compile(r"""(://[^\s?]*|\.\w+)\?[^\s'"]*[^\s'".,;:)]""")
+_QUERY = re.compile(r"""(://[^\s?]*|\.\w+)\?[^\s'":]*[^\s'".,;:)]""")
+_SIGNATURE = re.compile(r"""([?&][\w-]*(?:sig|token|key|credential|secret|password)[\w-]*=)[^\s&'":,]+""", re.IGNORECASE)
+"""For a query with spaces or quotes in it, whose end cannot be told."""
 _LONGEST_MESSAGE, _LONGEST_NAME, _LONGEST_LISTING = 1_500, 120, 700
 
 
 def masked(text: object) -> str:
     """Hide the credentials and the query, which may be a signature, of every URL in the text."""
-    return _QUERY.sub(r"\1?***", _CREDENTIALS.sub("***@", str(text)))
+    return _QUERY.sub(r"\1?***", _SIGNATURE.sub(r"\1***", _CREDENTIALS.sub("***@", str(text))))
 
 
 def presentable(message: object) -> str:

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Container, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import compress, islice
 
 from ufs_scale._errors import InputError
 from ufs_scale.io.text import TextFile, is_workbook
@@ -14,6 +14,7 @@ LINES_LOOKED_AT = 60
 
 _CHARACTERS_LOOKED_AT = 10_000
 _NUMBER = re.compile(r"[-+]?(\d[\d.,]*|[.,]\d+)([eE][-+]?\d+)?")
+_QUOTED_CELL = re.compile(r'(?<![^\t;,\n])"(?:[^"]|"")*"(?![^\t;,\n])')
 _REMARK = re.compile(r'[" ]*(#|sep=)')
 
 Line = tuple[int, list[str]]
@@ -76,12 +77,20 @@ def full_header(header: list[str], width: int) -> list[str]:
 def read_cells(file: TextFile, known: Container[str]) -> list[list[str]]:
     """Split a list or a sheet into cells, without its blank and comment lines. A known name stays as it is."""
     with file.open() as text:
-        lines = [line.rstrip("\n") for line in text if _has_content(line)]
-    lines = [line for line in lines if not _REMARK.match(line) or line in known]
-    if not lines:
+        content = _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", " "), text.read())
+    lines = list(filter(_has_content, content.split("\n")))
+    is_kept = [not _REMARK.match(line) or line in known for line in lines]
+    if not any(is_kept):
         raise InputError(f"{file} lists no names. Put one name on each line.")
-    delimiter = find_delimiter(file, known)
-    rows = ([line] if line.strip() in known else split_cells(line, delimiter) for line in lines)
+    delimiter, first = find_delimiter(file, known), is_kept.index(True)
+    below = split_cells(lines[first], delimiter)
+    if (
+        first
+        and len(split_cells(lines[first - 1], delimiter)) == len(below) > 1
+        and any(cell in known for cell in below)
+    ):
+        lines[first - 1], is_kept[first - 1] = lines[first - 1].lstrip("# "), True  # a header, as in QIIME's #SampleID
+    rows = ([line] if line.strip() in known else split_cells(line, delimiter) for line in compress(lines, is_kept))
     return [[cell if cell == cell.strip() or cell in known else cell.strip() for cell in row] for row in rows if row]
 
 

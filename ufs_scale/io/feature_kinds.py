@@ -24,26 +24,28 @@ READ_COUNTERS = re.compile(
 """HTSeq's and STAR's."""
 
 _EXPRESSION = re.compile(r"gene[ _]?expression|gex|m?rna", re.IGNORECASE)
-_TYPE_COLUMNS = ("feature_types", "feature_type")
+_BIOTYPE = re.compile(r"(?!s?g|guide)\w*rna|protein.coding|\w*gene", re.IGNORECASE)
+_TYPE_COLUMNS = ("feature_types", "feature_type", "feature.types", "modality", "assay", "type")
 _ID_COLUMNS = re.compile(r".*(id|index|symbol|name)s?|gene|column \d+", re.IGNORECASE)
-_COUNTER = "counter"
+_COUNTER, _MOST_ANTIBODIES = "counter", 400
 
 # Names are matched in lower case, with a space for any punctuation, since R and Seurat rewrite it.
 _SPELLINGS = {
-    "Antibody Capture": r"(pabo|abseq|total ?seq ?[abcd]?\d*|isotype ?(ctrl|control)|ahs\d{4})\b",
-    "Multiplexing Capture": r"(hto ?\d+|hto [a-z]|hashtag\d*|sampletag\d+|stabo|cmo3\d\d)\b",
-    "CRISPR Guide Capture": r"(sgrna|non ?targeting)\d*\b",
-    "Spike-in": r"(g?ercc ?\d{5}|sirv ?\d+|sirvome\w*|g?spike ?ins?\d*|spike \d+|phix(174)?)\b",
-    "Negative Control": r"(neg ?(prb|probe|control ?(probe|codeword)?)|blank|system ?control|false ?code"
-    r"|(unassigned|deprecated) ?codeword|intergenic region) ?\d+\b",
+    "Antibody Capture": r"\b(pabo?|abseq|total[abc]|isotype ?(ctrl|control)|ig[gm]\w* (ctrl|control)|ahs\d{4})\b"
+    r"|total ?seq|^adts? (?!\d+$)|\w adts?( \d)?$|^cd\d+\w* [abc]\d{4}$",
+    "Multiplexing Capture": r"\b(hto ?\d+|hto \w+|hashtag\d*|sampletag\d+|stabo|cmo ?3\d\d)\b",
+    "CRISPR Guide Capture": r"^(s?grna \w|non ?targeting)",
+    "Spike-in": r"\b(g?ercc ?\d{5}|sirv ?\d+|sirvome\w*|g?spike ?ins?\d*|rna spike \d+|phix(174)?)\b",
+    "Negative Control": r"^((neg ?(prb|probe|control ?(probe|codeword)?)|negative|blank|system ?control|false ?code"
+    r"|(unassigned|deprecated) ?codeword|intergenic region) ?\d+|negprobe wtx|(neg|pos) [a-h]( [\d ]*)?)$",
 }
-_BY_NAME = {kind: re.compile(rf"\b(?:{spelling})") for kind, spelling in _SPELLINGS.items()}
-_AFFIXES = "adts?|ab|antibody|prot|protein|cite|citeseq"
+_BY_NAME = {kind: re.compile(spelling, re.MULTILINE) for kind, spelling in _SPELLINGS.items()}
+_AFFIXES = "ab|antibody|prot|protein|cite|citeseq|ts[abc]"
 _ANTIBODY_AFFIX = re.compile(
-    rf"^(?:{_AFFIXES}|anti|hu|ms|hums|humsrt|msrt|isotype) (?!\d+$)|(?<=\w) (?:{_AFFIXES}) ?$", re.MULTILINE
+    rf"^(?:{_AFFIXES}|anti|hu|ms|hums|humsrt|msrt) (?!\d)|(?<=\w) (?:{_AFFIXES}) ?$|^isotype ", re.MULTILINE
 )
-"""These are words and genes too, so they count only where one of them stands right beside an antigen like CD4."""
-_ANTIGEN = re.compile(r"((human|mouse) )*cd\d+[a-z]{0,2}")
+"""These are words and genes too, so one counts only if it is on an antigen like CD4, and on no more names than a kit has."""
+_ANTIGEN = re.compile(r"((human|mouse) )*(cd\d+[a-z]{0,2}|ig[gm]\w*|mopc)\b")
 _PUNCTUATION = str.maketrans(dict.fromkeys("_-.|:()/", " "))
 _FORMS = ("-U", "-A", "-S")
 """Unspliced, ambiguous and spliced, as alevin-fry writes them."""
@@ -81,6 +83,7 @@ def _wanted_features(matrix: LazyMatrix, options: ReadOptions) -> np.ndarray:
         return ~is_counter
     given = [kind for kind in pd.unique(types) if kind]
     of_genes = list(filter(_EXPRESSION.fullmatch, given))
+    of_genes += list(filter(_BIOTYPE.fullmatch, given)) if of_genes else []
     if (asked or of_genes) and len(given) > 1 and (types == "").any():
         raise InputError(
             f"{matrix._origin} has features of several types, and gives none for the one at position "
@@ -149,8 +152,13 @@ def _spelled_as_no_genes(joined: str) -> dict[int, str]:
         return int(np.searchsorted(starts, match.start(), side="right"))
 
     affixed = {line_of(match): match[0] for match in _ANTIBODY_AFFIX.finditer(text)}
-    has_antigen = any(_ANTIGEN.fullmatch(lines[at].replace(affix, "", 1)) for at, affix in affixed.items())
-    found = dict.fromkeys(affixed if has_antigen else (), "Antibody Capture")
+    counts = Counter(affixed.values())
+    telling = {affix for at, affix in affixed.items() if _ANTIGEN.match(lines[at].replace(affix, "", 1))}
+    found = {
+        at: "Antibody Capture"
+        for at, affix in affixed.items()
+        if affix in telling and counts[affix] <= _MOST_ANTIBODIES
+    }
     for kind, pattern in _BY_NAME.items():
         found |= dict.fromkeys(map(line_of, pattern.finditer(text)), kind)
     return found | {at: _COUNTER for at, name in enumerate(names) if READ_COUNTERS.fullmatch(name)}

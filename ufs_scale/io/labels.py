@@ -1,6 +1,7 @@
 """A label for each sample: from the input's own annotations, or from a file."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from os import PathLike
 from typing import Any
@@ -103,8 +104,9 @@ def _read_labels(file: TextFile, column: str | None, matrix: LazyMatrix) -> np.n
         raise InputError(f"{file} names none of the samples, which are called {listing(names[:3])}.")
     is_sample = table[key := hits.idxmax()].isin(known)
     body, above = table[is_sample], rows[: is_sample.argmax()]
-    header = max(above[::-1], key=lambda row: sum(map(bool, row)), default=[])
-    header = full_header(header, table.shape[1])
+    width = Counter(len(rows[at]) for at in body.index).most_common(1)[0][0]
+    # Below the header there may be samples that the data lacks, and above it a title.
+    header = full_header(max(above, key=lambda row: (column in row, min(len(row), width)), default=[]), width)
     others = [at for at in table if at != key and body[at].any()]
     if column is not None:
         require_key(str(file), "column", column, header)

@@ -13,8 +13,12 @@ from ufs_scale.io.delimited import full_header, is_number
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.io.text import require_computed
 
-_TRUTH = dict.fromkeys(("true", "t", "1", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar", "ja"), True)
-_TRUTH |= dict.fromkeys(("false", "f", "0", "no", "n", "", "falsch", "faux", "falso", "onwaar", "nein", "na"), False)
+_TRUTH = dict.fromkeys(
+    ("true", "t", "1", "yes", "y", "x", "wahr", "vrai", "verdadero", "vero", "waar", "ja", "oui", "✓", "✔"), True
+)
+_TRUTH |= dict.fromkeys(
+    ("false", "f", "0", "no", "n", "", "falsch", "faux", "falso", "onwaar", "nein", "non", "na"), False
+)
 SELECTING = re.compile(r"selected|selection|highly_variable", re.IGNORECASE)
 MOST_TITLES = 20
 
@@ -44,7 +48,10 @@ def listed_genes(
     columns = [list(column) for column in zip(*body, strict=True)]
     chosen = None if choice is None else header.index(choice)
     is_of_flags = chosen is not None and _are_flags(columns[chosen])
-    own, rivals = _name_columns(columns, None if is_of_flags else chosen, index)
+    # Types are often named after a gene.
+    of_types = [bool(name and _OF_TYPES.fullmatch(name)) and not _is_about_genes(name) for name in header]
+    searched = [[""] * len(body) if is_type else column for is_type, column in zip(of_types, columns, strict=True)]
+    own, rivals = _name_columns(searched, None if is_of_flags else chosen, index)
     if rivals and chosen is None:
         genes = _checked(origin, [(name,) for name in _by_type(origin, header, columns, [*own, *rivals], index)], index)
         return genes, np.ones(len(genes), bool)
@@ -78,7 +85,8 @@ def _header_and_body(
     above = range(min(first + 1, MOST_TITLES, len(rows)))
     in_body = {cell for row in rows[first:][:50] for cell in row}
     worded = [at for at in above[:first] if any(map(_is_about_genes, set(rows[at]) - in_body))]
-    for at in worded[-1:] or [at for at in above if _is_unlike(rows[at], rows[at + 1 : at + 50], index)][-1:]:
+    unlike = [at for at in above if _is_unlike(rows[at], rows[at + 1 : at + 50], index)]
+    for at in worded[-1:] or [at for at in unlike if at < first][-1:] or unlike:
         return full_header(rows[at], width), rows[at + 1 :]
     while first and " " in (title := next(filter(None, rows[0]))) and not _DATE.fullmatch(title):
         log.warning("%s: took %r for a title.", origin, title)
@@ -94,11 +102,11 @@ def _is_unlike(row: list[str], below: list[list[str]], index: FeatureIndex) -> b
     """Return whether this has words above numbers or flags, or mostly other words above several lists of genes."""
     columns = [list(filter(None, column)) for column in zip_longest(*below)]
     pairs = [pair for pair in zip(full_header(row, len(columns)), columns, strict=False) if all(pair)]
-    heads = [cell for cell, column in pairs if 2 * _n_known(column, index) >= len(column)]
+    heads = [cell for cell, column in pairs if _n_known(column, index)]
     if len(heads) > 1 and 2 * _n_known(heads, index) <= len(heads):
         return bool(_name_columns([list(column) for column in zip_longest(*below, fillvalue="")], None, index)[1])
     is_over_values = any(not _is_value(cell) and all(map(_is_value, column)) for cell, column in pairs)
-    return is_over_values and not _n_known(row, index)
+    return (is_over_values or row == ["", "0"]) and not _n_known(row, index)
 
 
 def _is_value(cell: str) -> bool:
@@ -111,8 +119,9 @@ def _are_flags(column: list[str]) -> bool:
 
 def _several(cell: str, index: FeatureIndex) -> list[str]:
     """Return the names in a cell such as "CD3E, CD4"."""
-    parts = [cell] if cell in index else list(filter(None, re.split(r" *[,;] *", cell)))
-    return parts if len(parts) > 1 and 2 * sum(part in index for part in parts) >= len(parts) else [cell]
+    parts = [cell] if cell in index else list(filter(None, re.split(r"[,; ]+", cell.rpartition(": ")[2])))
+    is_a_list = len(parts) > 1 or ": " in cell
+    return parts if is_a_list and parts and 3 * sum(part in index for part in parts) >= 2 * len(parts) else [cell]
 
 
 def _n_known(cells: list[str], index: FeatureIndex) -> int:
@@ -126,7 +135,7 @@ def _name_columns(columns: list[list[str]], best: int | None, index: FeatureInde
     own, rivals = [best], list[int]()
     for at, column in enumerate(columns):
         # A description may happen to be a gene's name, but a column of little else is a list.
-        is_a_list = 2 * hits[at] > sum(map(bool, column)) and not all(map(is_number, filter(None, column)))
+        is_a_list = 0 < 2 * hits[at] >= sum(map(bool, column)) and not all(map(is_number, filter(None, column)))
         if at != best and column != columns[best] and (is_a_list or 2 * hits[at] > hits[best]):
             (own if _name_the_same(columns[best], column, index) else rivals).append(at)
     return sorted(own), rivals
@@ -165,12 +174,14 @@ def _flag_column(origin: object, header: list[str], columns: list[list[str]], ow
     surest, likely = ([at for at in others if kind.fullmatch(header[at])] for kind in (SELECTING, _MAY_SELECT))
     if surest:
         return surest[0]
-    flags = [at for at in others if _are_flags(columns[at])]
-    picking = [at for at in flags if len({truth(origin, header[at], cell) for cell in columns[at]}) == 2]
+    picking = [
+        at for at in others if _are_flags(columns[at]) and len({truth(origin, "", cell) for cell in columns[at]}) == 2
+    ]
+    likely = [at for at in likely if any(cell.lower() in _TRUTH and cell for cell in columns[at])]
     # Ones and zeros may be counts, and x or T a chromosome or a type.
-    plain = [at for at in picking if any(len(cell) > 1 and cell.isalpha() for cell in columns[at]) or others == [at]]
-    meant = [at for at in likely if at in flags] or plain
-    if len(meant) > 1 or (meant and meant[0] not in likely and len(others) > 1):
+    meant = likely or [at for at in picking if any(len(cell) > 1 and cell.isalpha() for cell in columns[at])]
+    is_a_set = len(others) == 1 and header[own[0]] in ("", "index")  # as Spapros writes one, under any name
+    if len(meant) > 1 or (meant and not likely and not is_a_set):
         choices, names = [header[at] or at + 1 for at in meant], header[own[0]]
         everything = f", or {origin}:{names} for all rows" if names else ""
         raise InputError(

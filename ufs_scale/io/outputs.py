@@ -14,8 +14,8 @@ from ufs_scale.blocked import storage
 from ufs_scale.blocked.storage import absolute_url
 from ufs_scale.io.text import is_workbook
 
-FEATURE_LISTS = r"(?:(?:all_)?(?:features|genes|gene_?names|var)|(?<=_)cols)"
-SAMPLE_LISTS = r"(?:barcodes|cells|cell_?names|cell_metadata|obs|(?<=_)rows)"
+FEATURE_LISTS = r"(?:(?:all_)?(?:features|genes|gene_?names|var)|(?<=quants_mat_)cols)"
+SAMPLE_LISTS = r"(?:barcodes|cells|cell_?names|cell_metadata|obs|(?<=quants_mat_)rows)"
 """What the lists beside a Matrix Market file are called, between any prefix and suffix."""
 SHEET_NAME = "ufs_scale"
 _OUR_FIRST_LINES = re.compile(

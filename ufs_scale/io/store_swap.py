@@ -9,6 +9,7 @@ from ufs_scale.blocked import storage
 
 STORE_MARKS = ("zarr.json", ".zgroup", ".zarray")
 _METADATA = (*STORE_MARKS, ".zattrs", ".zmetadata")
+_ELEMENTS = ("X", "obs", "var", "layers", "obsm", "varm", "obsp", "varp", "uns", "raw")
 _CHUNK_KEY = re.compile(r"(c|\d+)([./]\d+)*")
 
 
@@ -42,7 +43,7 @@ def _by_renaming(new: str, target: str) -> None:
     if not path.exists():
         Path(new).rename(path)
         return
-    own = set(_files_of_zarr(target))
+    own = {*_files_of_zarr(target), *_ELEMENTS}
     others = [entry.relative_to(path) for entry in path.rglob("*") if entry.is_symlink() or not entry.is_dir()]
     try:
         path.rename(old)
@@ -76,8 +77,10 @@ def _in_stages(names: list[str]) -> list[list[str]]:
 
 
 def _files_of_zarr(store: str) -> list[str]:
-    """Return the metadata and the arrays' chunks. A store that the user keeps inside this one is not part of it."""
-    files = [PurePosixPath(name) for name in storage.files_under(store) if ".zarr/" not in name]
+    """Return the metadata and the arrays' chunks. Of a group, only the members that an AnnData has are part of it."""
+    files = list(map(PurePosixPath, storage.files_under(store)))
+    if any(file.name in STORE_MARKS and _is_group(f"{store}/{file}") for file in files if len(file.parts) == 1):
+        files = [file for file in files if len(file.parts) == 1 or file.parts[0] in _ELEMENTS]
     arrays = {file.parent for file in files if file.name in STORE_MARKS and not _is_group(f"{store}/{file}")}
 
     def is_chunk(file: PurePosixPath) -> bool:

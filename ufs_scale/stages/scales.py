@@ -12,7 +12,7 @@ HIGHEST_LOG = 30
 LOG_BASES = {"2": 2.0, "": np.e, "10": 10.0}
 
 _FEWEST_VALUES = 30
-_HARMFUL_SHARE = 0.002
+_HARMFUL_SHARE, _BY_CHANCE = 0.002, 0.2
 _FLAT = 8
 """On a linear scale, a cell's top gene is more than this many times its average one."""
 
@@ -26,16 +26,22 @@ def require_one_scale(scan: Scan) -> None:
     rows, numbers = rows[is_long], scan.pilot_rows[::step][is_long]
     highest, is_whole = rows.max(axis=1).toarray(), _share(rows, rows.data == np.rint(rows.data)) == 1
     is_signed = _share(rows, rows.data < 0) > 0
-    is_linear = ~is_signed & (highest > 1) & (is_whole | (highest > HIGHEST_LOG))
+    is_linear = ~is_signed & (highest > 4) & (is_whole | (highest > HIGHEST_LOG))
     is_low = ~is_signed & ~is_whole & (highest <= HIGHEST_LOG)
-    is_scaled = (_share(rows, rows.data < 0) > 0.3) & ~is_whole
+    is_scaled = is_signed & ~is_whole & ((highest <= HIGHEST_LOG) | (_share(rows, rows.data < 0) > 0.3))
     is_logged = np.zeros(len(numbers), bool)
-    if is_low.any() and (is_linear.any() or is_scaled.any()):
+    if is_low.any() and (is_linear.any() or (rows.data < 0).mean() > _HARMFUL_SHARE):
         # Without such a gap, shallow cells may just stay low.
         has_gap = is_linear.any() and not np.any(~is_whole & (highest > HIGHEST_LOG) & (highest < 100))
         is_logged[is_low] = _are_logged(rows[is_low], has_gap)
-    is_linear &= is_whole | ~is_scaled.any()  # signed measurements of any size have some rows without a minus
-    kinds = {"linear values, such as counts": is_linear, "log values": is_logged, "scaled values": is_scaled}
+        is_logged &= is_logged.sum() > _BY_CHANCE * is_low.sum()
+    # Signed measurements of any size have some rows without a minus.
+    is_linear &= is_whole | (highest > 10 * highest[is_scaled].max(initial=0))
+    kinds = {
+        "linear values, such as counts": is_linear,
+        "log values": is_logged,
+        "signed values, such as scaled ones": is_scaled,
+    }
     found = {kind: mask for kind, mask in kinds.items() if mask.mean() > _HARMFUL_SHARE}
     if len(found) > 1:
         shares = (f"{mask.mean():.1%} hold {kind} (as row {numbers[mask][0]:,} does)" for kind, mask in found.items())

@@ -73,7 +73,7 @@ def _beside(url: str, kind: str) -> list[str]:
     for other in filter(None, map(_LIST_NAME.fullmatch, _neighbors(url))):
         for word in re.finditer(rf"[._-]?{kind}(?![^._-])", own := other["stem"], re.IGNORECASE):
             prefix, suffix = own[: word.start()], own[word.end() :]
-            if stem.startswith(prefix) and stem.endswith(suffix) and not (prefix and stem[len(prefix) :][:1].isdigit()):
+            if stem.endswith(suffix) and (not prefix or re.match(rf"{re.escape(prefix)}([._-]|matrix|$)", stem)):
                 found.append((-len(prefix + suffix), f"{folder}/{other[0]}"))
     return [path for _, path in sorted(found)]
 

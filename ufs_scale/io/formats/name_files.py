@@ -54,8 +54,11 @@ class NameFile(NamedTuple):
 
 def read_name_file(path: object, encoding: str | None) -> NameFile:
     file = TextFile(str(path), encoding)
-    delimiter = find_delimiter(file, marks="\t;," if ".csv" in file_name(file) else "\t")
-    return NameFile(file, [[cell.strip() for cell in cells] for _, cells in split_lines(file, delimiter)])
+    delimiter = find_delimiter(file, marks="\t" if ".tsv" in file_name(file) else "\t;, ")
+    rows = [cells for _, cells in split_lines(file, delimiter)]
+    if ".csv" not in file_name(file) and 2 * sum(len(cells) > 1 for cells in rows) <= len(rows):
+        rows = [cells for _, cells in split_lines(file, "\t")]  # a few names hold a comma or a space
+    return NameFile(file, [[cell.strip() for cell in cells] for cells in rows])
 
 
 def with_names(

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from ufs_scale.io.formats.table_columns import is_no_value, words
 
@@ -12,10 +13,13 @@ _MEASURES = (
     words("(est|expected|raw|read|umi)?_counts?|num_reads|reads|unstranded"),
     words("(tpm|cpm|rpm)(_unstranded)?"),
     words("[fr]pkm(_uq)?(_unstranded)?"),
-    words("stranded_(first|second)|iso_pct|fpkm_conf_(lo|hi)|cov|rpk|vst|rlog|(norm(ali[sz]ed)?|scaled|log2?)_counts?"),
+    words(
+        "stranded_(first|second)|iso_pct|fpkm_conf_(lo|hi)|cov|rpk|vst|rlog|abundance|length|(un)?spliced|exon|intron|fwd|rev"
+        "|intensity|lfq_intensity|ibaq|(norm(ali[sz]ed)?|scaled|log2?)_counts?"
+    ),
 )
 """The most useful first."""
-_SEPARATOR = re.compile(r"[ _.:|(-]+")
+_SEPARATOR = re.compile(r"[ _.:|/(-]+")
 _FEWEST_TELLING = 20
 
 
@@ -78,12 +82,18 @@ def are_measures(values: np.ndarray) -> bool:
     Measures differ in kind or size in every sample, or else agree better than two samples could.
     """
     is_whole, totals = (values == np.rint(values)).all(axis=2), np.abs(values).sum(axis=2)
-    differ = (is_whole.any(axis=1) > is_whole.all(axis=1)) | (totals.max(axis=1) > 20 * totals.min(axis=1))
+    is_far_larger = totals.max(axis=1) > 20 * totals.min(axis=1)
+    differ = (is_whole.any(axis=1) | is_far_larger) & ~is_whole.all(axis=1)
     in_order = np.take_along_axis(values, np.argsort(values[:, :1], axis=2), axis=2)
     are_in_step = (np.diff(in_order, axis=2) >= 0).all(axis=(1, 2)) & (values.shape[2] >= _FEWEST_TELLING)
-    is_zero = values == 0
-    # A gene that no sample has says nothing.
-    share_zeros = (is_zero == is_zero[:, :1]).all() and is_zero[:, 0].any(axis=0).sum() > is_zero[:, 0].all(
-        axis=0
-    ).sum() + _FEWEST_TELLING
-    return bool(differ.all() or are_in_step.all() or share_zeros)
+    return bool(differ.all() or are_in_step.all())
+
+
+def repeated_samples(columns: np.ndarray) -> np.ndarray:
+    """Take samples x features. If every sample has its zeros just where another has, mark all but the first of each."""
+    is_zero = columns == 0
+    is_zero = is_zero[:, is_zero.any(axis=0) & ~is_zero.all(axis=0)]
+    if is_zero.shape[1] < _FEWEST_TELLING:
+        return np.zeros(len(columns), bool)
+    patterns = pd.Series(list(map(bytes, np.packbits(is_zero, axis=1))))
+    return np.asarray(patterns.duplicated() & patterns.duplicated(keep=False).all())

@@ -119,12 +119,14 @@ def _refuse_other_columns(url: str, headers: list[str], checked: list[str], are_
         for grid in table_measures.grids(checked):
             samples = list(next(iter(grid.values())))
             columns = [[own[sample] for own in grid.values()] for sample in samples]
-            if len(grid) <= len(samples) and table_measures.are_measures(body.values.T[columns]):
+            are_known = sum(table_measures.usefulness(measure) is not None for measure in grid) > 1
+            if are_known or (len(grid) <= len(samples) and table_measures.are_measures(body.values.T[columns])):
                 pattern = checked[columns[0][0]].replace(samples[0], "*", 1)
                 raise InputError(
                     f"{url} seems to give each of {len(samples):,} samples in several measures: {listing(grid)}. "
                     f"Choose one, as with --columns '{pattern}'. If all are samples, give --columns '*'."
                 )
+        odd["another measure of an earlier column"] = table_measures.repeated_samples(body.values.T)
     refuse_what_is_no_value(url, checked, are_samples, odd)
 
 
