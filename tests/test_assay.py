@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ufs_scale import URLUFS, InputError, SpectralPanel
-from ufs_scale.solvers.constraints import Constraints
-from ufs_scale.solvers.markers import Markers, find_markers
+from ufs_scale.panel.constraints import Constraints
+from ufs_scale.summary.markers import Markers, find_markers
 
 TYPES = np.arange(800) % 4
 BRIGHT, MIDDLING, FAINT = np.arange(4), np.arange(4, 20), np.arange(20, 28)

@@ -100,7 +100,7 @@ def test_names_cannot_become_formulas_or_break_the_table(cells, tmp_path):
     ],
 )
 def test_a_mistake_gets_one_message_before_any_work(counts, flags, message, monkeypatch):
-    monkeypatch.setattr("ufs_scale.stages.samples.scan", lambda *_: pytest.fail("started the work"))
+    monkeypatch.setattr("ufs_scale.preprocess.samples.scan", lambda *_: pytest.fail("started the work"))
     assert message in refusal("select", counts, *flags.split())
 
 

@@ -11,11 +11,10 @@ from ufs_scale.blocked import zarr_blocks
 from ufs_scale.evaluation import evaluate, explain, validate
 from ufs_scale.evaluation.metrics import clustering_accuracy, clustering_nmi, neighbor_vote_f1
 from ufs_scale.graph import neighbors, products, shards
+from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.selectors.names import METHODS
-from ufs_scale.solvers import concave_rsr, dhlfs, panel, urlufs
+from ufs_scale.solvers import concave_rsr, dhlfs, panel, urlufs, working_set
 from ufs_scale.solvers import concave_rsr_phases as phases
-from ufs_scale.stages import working_set
-from ufs_scale.stages.pca import principal_axes
 
 
 def test_metrics_on_known_cases():

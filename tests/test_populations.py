@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score, r2_score
 from sklearn.metrics.cluster import contingency_matrix
+from ufs_scale.populations.cuts import find_cuts
+from ufs_scale.populations.spaces import CountSpace
+from ufs_scale.populations.splits import grow
 
 from ufs_scale import InputError, SpectralPanel, select_genes
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.datasets import simulate_counts
 from ufs_scale.evaluation import explain
 from ufs_scale.evaluation.metrics import neighbor_indices, neighbor_vote_f1
-from ufs_scale.stages.populations.cuts import find_cuts
-from ufs_scale.stages.populations.sampling import balanced_chances, chances
-from ufs_scale.stages.populations.spaces import CountSpace
-from ufs_scale.stages.populations.splits import grow
+from ufs_scale.populations.sampling import balanced_chances, chances
 
 
 def fitted(X, batch=None, **settings):

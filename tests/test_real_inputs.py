@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ufs_scale import InputError, SpectralPanel, read, select_genes
 from ufs_scale.io import text
 from ufs_scale.io.labels import sample_labels
-from ufs_scale.stages import structure
+from ufs_scale.solvers import structure
 
 COUNTS = np.random.default_rng(0).poisson(np.random.default_rng(1).lognormal(3, 1.5, 80), (6, 80))
 NAMES, SAMPLES = writers.names(COUNTS), writers.samples(COUNTS)

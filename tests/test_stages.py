@@ -9,11 +9,11 @@ from ufs_scale import SpectralPanel
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.datasets import simulate_counts
 from ufs_scale.io.objects import as_matrix
-from ufs_scale.stages.inputs import checked_given
-from ufs_scale.stages.problem import Problem
-from ufs_scale.stages.run import Run
-from ufs_scale.stages.samples import usable_samples
-from ufs_scale.stages.structure import plain_structure
+from ufs_scale.preprocess.inputs import checked_given
+from ufs_scale.preprocess.run import Run
+from ufs_scale.preprocess.samples import usable_samples
+from ufs_scale.solvers.problem import Problem
+from ufs_scale.solvers.structure import plain_structure
 
 
 def surveyed(X, batch=None, **parameters):

@@ -25,7 +25,7 @@ from ufs_scale.graph import products, search
 from ufs_scale.graph.neighbors import exact_neighbors
 from ufs_scale.graph.search import NeighborSearch
 from ufs_scale.solvers import dhlfs, urlufs_start
-from ufs_scale.stages.problem import Problem
+from ufs_scale.solvers.problem import Problem
 
 COUNTS = simulate_counts(n_cells=300, n_genes=120, reads_per_cell=300)
 ORDERS = {

@@ -27,7 +27,10 @@ if TYPE_CHECKING:
     from ufs_scale.selectors.mrsf import MRSF
     from ufs_scale.selectors.orthogonal import SOGFS, UDFS
     from ufs_scale.selectors.panel import SpectralPanel
+    from ufs_scale.selectors.summarizing import summarize
     from ufs_scale.selectors.urlufs import URLUFS
+    from ufs_scale.summary.file import read_summary
+    from ufs_scale.summary.value import Summary
 
 __all__ = [
     "CDLFS",
@@ -48,8 +51,11 @@ __all__ = [
     "LazyMatrix",
     "Selector",
     "SpectralPanel",
+    "Summary",
     "read",
+    "read_summary",
     "select_genes",
+    "summarize",
 ]
 
 # Imported on first use: scikit-learn and dask take seconds, and `ufs-scale --help` needs neither.
@@ -74,6 +80,9 @@ _HOMES = {
     "EGCFS": "selectors.egcfs",
     "select_genes": "genes",
     "read": "io.paths",
+    "summarize": "selectors.summarizing",
+    "read_summary": "summary.file",
+    "Summary": "summary.value",
 }
 
 

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/:]*:(?!\d*/)(?:(?!://)\S)*|[^\s/]*)@")
 _QUERY = re.compile(r"""(://[^\s?]*|\.\w+)\?[^\s'":]*[^\s'".,;:)]""")
-_SIGNATURE = re.compile(r"""([?&][\w-]*(?:sig|token|key|credential|secret|password)[\w-]*=)[^\s&'":,]+""", re.IGNORECASE)
+_SIGNATURE = re.compile(
+    r"""([?&][\w-]*(?:sig|token|key|credential|secret|password)[\w-]*=)[^\s&'":,]+""", re.IGNORECASE
+)
 """For a query with spaces or quotes in it, whose end cannot be told."""
 _LONGEST_MESSAGE, _LONGEST_NAME, _LONGEST_LISTING = 1_500, 120, 700
 

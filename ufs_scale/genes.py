@@ -12,13 +12,15 @@ from ufs_scale._messages import masked
 from ufs_scale._version import __version__
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.io.matrix import LazyMatrix
-from ufs_scale.io.objects import as_matrix, is_anndata, is_path
+from ufs_scale.io.objects import is_anndata, is_path
 from ufs_scale.io.options import ReadOptions
 from ufs_scale.io.subsets import Blanked, sample_subset
 from ufs_scale.selectors._shared.features import DEFAULT_SELECTION, resolve
 from ufs_scale.selectors._shared.results import plain_parameters, ranking_table, require_populations
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector, method_name
+from ufs_scale.summary.cells import cells_of, summary_of
+from ufs_scale.summary.value import Summary
 
 
 class _Unset(int):
@@ -58,12 +60,13 @@ def select_genes(
     priority: Any = None,
     selected_only: bool = False,
     feature_types: str | Sequence[str] | None = None,
+    resolution: float | None = None,
 ) -> pd.DataFrame | None:
     """Select genes, in place of `scanpy.pp.highly_variable_genes`.
 
     Parameters
     ----------
-    adata : AnnData, a path, or what `read` returns
+    adata : AnnData, a path, a `Summary`, or what `read` returns
     n_top_genes : int
     method : a name or a selector
         A selector is copied. It keeps its own settings wherever an argument here is left at its default.
@@ -89,7 +92,7 @@ def select_genes(
         Write each cell's population there, and their tree to `uns["ufs"]["population_tree"]`.
     add : int
         Select this many on top of `include`, in place of `n_top_genes`.
-    skip_unknown, preset, min_expression, max_expression, count_budget, min_markers, priority
+    skip_unknown, preset, min_expression, max_expression, count_budget, min_markers, priority, resolution
         As on `SpectralPanel`.
     guide_key : a column of `obs`
         Labels, for some or all cells, of types that the genes should also tell apart.
@@ -110,23 +113,26 @@ def select_genes(
     >>> int(adata.var["highly_variable"].sum())
     20
     """
-    if not (is_anndata(adata) or is_path(adata) or isinstance(adata, LazyMatrix)):
+    if not (is_anndata(adata) or is_path(adata) or isinstance(adata, LazyMatrix | Summary)):
         raise InputError(
             f"select_genes takes an AnnData or a path, not a {type(adata).__name__}. Use a selector's fit."
         )
     inplace = inplace and is_anndata(adata)
     if inplace and subset and adata.isbacked:
         raise InputError("A backed AnnData cannot be subset in place. Leave subset off, or load it with to_memory().")
-    matrix = as_matrix(adata, ReadOptions(layer, use_raw, feature_types=feature_types))
+    matrix = cells_of(adata, ReadOptions(layer, use_raw, feature_types=feature_types))
     no_genes = np.flatnonzero(~matrix._source.is_kept if isinstance(matrix._source, Blanked) else [])
     mask = np.ones(matrix.shape[0], bool) if mask_obs is None else _mask(matrix, mask_obs)
     if mask_obs is not None:
+        if summary_of(matrix):
+            raise InputError("A summary is of all its cells. To leave some out, summarise the others.")
         matrix = sample_subset(matrix, mask)
 
     given = {"n_features_to_select": n_top_genes, "normalize": normalize, "random_state": random_state}
     optional = {"include": include, "exclude": exclude, "add": add, "skip_unknown": skip_unknown or None}
     optional |= {"preset": preset, "min_expression": min_expression, "max_expression": max_expression}
     optional |= {"count_budget": count_budget, "min_markers": min_markers, "priority": priority}
+    optional["resolution"] = resolution
     given |= {name: value for name, value in optional.items() if value is not None}
     changed = {name: value for name, value in given.items() if name not in _DEFAULTS or value != _DEFAULTS[name]}
     if not isinstance(n_top_genes, _Unset):

@@ -3,19 +3,20 @@
 No function changes a block: it may be a view of the user's data.
 """
 
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
 
 from ufs_scale.blocked import loops
 
-Block: TypeAlias = "np.ndarray | sp.csr_array"
+Block: TypeAlias = np.ndarray | sp.csr_array
 
 LIBRARY_SIZE = 10_000
 
 _CACHED_ENTRIES = 32_768
+_RUN_ENTRIES = 4_000_000
 _MOST_DENSE_SUMS = 8_000_000
 
 
@@ -126,11 +127,16 @@ def locate(block: Block, position: int) -> tuple[int, int]:
     return int(np.searchsorted(block.indptr, position, side="right")) - 1, int(block.indices[position])
 
 
+def column_sums(block: Block) -> np.ndarray:
+    return np.asarray(block.sum(axis=0, dtype=np.float64))
+
+
 def count_nonzero(block: Block) -> np.ndarray:
     """Count the non-zero values of each column."""
     if isinstance(block, np.ndarray):
         return np.count_nonzero(block, axis=0)
-    return np.bincount(block.indices[block.data != 0], minlength=block.shape[1])
+    runs = (slice(at, at + _RUN_ENTRIES) for at in range(0, max(block.nnz, 1), _RUN_ENTRIES))
+    return np.sum([np.bincount(block.indices[run][block.data[run] != 0], minlength=block.shape[1]) for run in runs], 0)
 
 
 def row_nonzeros(block: Block) -> np.ndarray:
@@ -171,16 +177,23 @@ def _by_row(operation: np.ufunc, values: np.ndarray, starts: np.ndarray, results
 
 
 def log_normalise(block: Block, columns: np.ndarray | None = None) -> Block:
-    """Scale each row to LIBRARY_SIZE over all its columns, then take log1p of the given ones."""
+    scaled = scaled_to_library(block, columns)
+    return log1p(scaled) if isinstance(scaled, np.ndarray) else with_values(scaled, log1p(scaled.data))
+
+
+def scaled_to_library(block: Block, columns: np.ndarray | None = None) -> Block:
+    """Scale each row to LIBRARY_SIZE over all its columns, and return the given ones."""
     totals = row_totals(block)
-    factors = (LIBRARY_SIZE / np.where(totals > 0, totals, np.inf)).astype(block.dtype)
-    if columns is not None:
-        block = take_columns(block, columns)
+    factors = LIBRARY_SIZE / np.where(totals > 0, totals, np.inf)
+    return scaled_rows(block if columns is None else take_columns(block, columns), factors)
+
+
+def scaled_rows(block: Block, factors: np.ndarray) -> Block:
     if isinstance(block, np.ndarray):
-        return log1p(block * factors[:, None])
-    scaled = np.repeat(factors, np.diff(block.indptr))
+        return block * factors.astype(block.dtype)[:, None]
+    scaled = np.repeat(factors.astype(block.dtype), np.diff(block.indptr))
     scaled *= block.data
-    return with_values(block, log1p(scaled))
+    return with_values(block, scaled)
 
 
 def log1p(scratch: np.ndarray) -> np.ndarray:
@@ -249,13 +262,24 @@ def compact_group_sums(block: Block, groups: np.ndarray, n_groups: int, origin: 
     return sums - to_sparse(np.bincount(groups, minlength=n_groups)[:, None]) @ to_sparse(origin[None])
 
 
-def group_squares(block: Block, groups: np.ndarray, n_groups: int, origin: np.ndarray) -> np.ndarray:
+def group_squares(
+    block: Block, groups: np.ndarray, n_groups: int, origin: np.ndarray, add: Callable[..., Any] = group_sums
+) -> Any:
     """Sum (x - origin)^2 over the rows of each group, in float64."""
     if isinstance(block, np.ndarray):
         return indicator(groups, n_groups).T @ np.square(np.subtract(block, origin, dtype=np.float64))
     # (x - o)^2 = x (x - 2o) + o^2, and the first term is zero wherever x is.
     terms = block.data * (block.data - 2 * origin.take(block.indices)) if origin.any() else np.square(block.data)
-    return group_sums(with_values(block, terms), groups, n_groups, -np.square(origin))
+    return add(with_values(block, terms), groups, n_groups, -np.square(origin))
+
+
+def weighted_sums_and_squares(weights: sp.csr_array, block: Block, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Sum x - origin, and its square, with each row of the groups x rows weights."""
+    if isinstance(block, np.ndarray) or origin.any():
+        shifted = np.subtract(to_dense(block), origin, dtype=np.float64)
+        return weights @ shifted, weights @ np.square(shifted)
+    values = to_sparse(cast(block, np.dtype(np.float64)))
+    return (weights @ values).toarray(), (weights @ with_values(values, np.square(values.data))).toarray()
 
 
 def square_sums(block: Block, origin: np.ndarray) -> np.ndarray:

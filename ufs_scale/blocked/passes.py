@@ -69,6 +69,10 @@ class Engine:
         """Add up the blocks' results, which may be tuples, in an order that never varies."""
         return self._run(kernel, arrays, sums=tall.unchanged)[1]
 
+    def map_and_sum(self, kernel: Kernel, *arrays: Tall) -> tuple[list[Any], Any]:
+        """Take a kernel that returns a pair. List the first halves, and add up the second."""
+        return self._run(kernel, arrays, lists=itemgetter(0), sums=itemgetter(1))
+
     def gather(self, array: Tall) -> Block:
         """Bring a whole array to the driver."""
         return kernels.stack(self.map(tall.unchanged, array)) if tall.is_chunked(array) else array

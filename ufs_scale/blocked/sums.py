@@ -42,5 +42,5 @@ def _add_picked(pick: Kernel, total: Any, result: Any) -> Any:
 
 def _add(left: Any, right: Any) -> Any:
     if not isinstance(left, tuple):
-        return left + right
+        return None if left is None else left + right
     return getattr(type(left), "_make", tuple)(map(_add, left, right))

@@ -184,11 +184,6 @@ def columns(array: Tall, which: np.ndarray) -> Tall:
     return mapped(partial(kernels.take_columns, columns=which), array, like=no_rows(array, len(which)))
 
 
-def log_normalised(array: Tall, which: np.ndarray | None = None) -> Tall:
-    like = no_rows(array, None if which is None else len(which))
-    return mapped(partial(kernels.log_normalise, columns=which), array, like=like)
-
-
 def stacked(arrays: Sequence[Tall]) -> Tall:
     """Put dask arrays on top of one another, and drop the blocks that have no rows."""
     if len(arrays) == 1 and all(arrays[0].chunks[0]):

@@ -13,10 +13,11 @@ from ufs_scale.cli.evaluate import evaluate
 from ufs_scale.cli.help import GroupedCommand
 from ufs_scale.cli.replace import replace
 from ufs_scale.cli.select import select
+from ufs_scale.cli.summarize import summarize
 from ufs_scale.cli.validate import validate
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (select, replace, evaluate, validate, convert, demo):
+for command in (select, summarize, replace, evaluate, validate, convert, demo):
     app.command(cls=GroupedCommand)(command)
 
 

@@ -69,7 +69,9 @@ def evaluate(
         asked = [int(size) for size in sizes.split(",")] if sizes else []
         paths = [*_lists_among(inputs, features_in, encoding), ranking]
         check_outputs(context, [per_type, confusion])
-        matrix = options.read_inputs(context, [inputs[0], *(path for path in inputs[1:] if path not in paths)])
+        matrix = options.read_inputs(
+            context, [inputs[0], *(path for path in inputs[1:] if path not in paths)], takes_summary=True
+        )
         index, is_by_size = FeatureIndex.of(matrix), len(paths) == 1 and labels is not None
         panels, how = {}, {"normalize": options.parse_value(normalize), "max_samples": max_samples}
         for path in paths:

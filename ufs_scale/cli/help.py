@@ -7,13 +7,13 @@ from typer.core import TyperCommand
 _GROUPS = {
     "What to select": "count add include exclude skip_unknown gene",
     "The assay's limits": "preset min_expression max_expression count_budget min_markers",
-    "What you know of the samples": "batch_key guide_key priority labels use_rep obsp where",
+    "What you know of the samples": "batch_key guide_key priority labels clusters use_rep obsp where",
     "Outputs": "output selected_only order_list with_base populations population_tree per_type confusion overwrite",
     "The report and its scores": "report group_key thinning no_refit sizes",
-    "The method": "method settings tune as_printed normalize seed max_samples solver_only",
+    "The method": "method settings resolution tune as_printed normalize seed max_samples solver_only",
     "Reading the input": "layer use_raw feature_names feature_types genome feature_list sample_list",
     "Reading a table": "features_in columns drop_columns drop_missing encoding",
-    "Large data": "memory_limit work_dir workers scheduler",
+    "Large data": "memory_limit pilot_size work_dir workers scheduler",
 }
 
 

@@ -1,6 +1,7 @@
 """Options that several commands share, and the parsing of their values."""
 
 import ast
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import typer
@@ -30,7 +31,14 @@ Count = Annotated[
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Set a parameter of the method. Repeatable.")
 ]
-Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed for the pilot sample and approximate neighbours.")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed for every random draw.")]
+Resolution = Annotated[
+    float | None, typer.Option(metavar="R", help="Above 1, finer populations; below 1, coarser ones.")
+]
+MemoryLimit = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Size the work to fit in this much memory, such as 2GB.")
+]
+WorkDir = Annotated[str | None, typer.Option(metavar="DIR", help="Keep each stage here, to resume or reuse it.")]
 Normalize = Annotated[
     Literal["auto", "log", "none"],
     typer.Option(help="log scales each sample to 10,000 and takes log1p; auto does so for counts, TPM and the like."),
@@ -112,12 +120,26 @@ Thinning = Annotated[
 ]
 
 
-def read_inputs(context: typer.Context, inputs: list[str] | None = None) -> Any:
+def read_inputs(context: typer.Context, inputs: list[str] | None = None, takes_summary: bool = False) -> Any:
     """Open a command's inputs with its options for reading, which have the names that `read` gives them."""
+    from ufs_scale.io.outputs import is_summary_path
     from ufs_scale.io.paths import read
+    from ufs_scale.summary.cells import cells_of, summary_of
+    from ufs_scale.summary.settled import require_as_settled
 
     given = {name: context.params[name] for name in (*_READ_OPTIONS, *_READ_OPTIONS_OF_TEXT, "where")}
-    return read(inputs or context.params["inputs"], **only_given(**given))
+    given, inputs = only_given(**given), inputs or context.params["inputs"]
+    if not takes_summary or len(inputs) > 1 or not is_summary_path(inputs[0]):
+        return read(inputs, **given)
+    if settled := [name for name in given if name != "encoding"]:
+        raise InputError(f"--{settled[0].replace('_', '-')} was settled when the summary was made. Leave it out.")
+    matrix = replace(cells_of(inputs[0]), _encoding=given.get("encoding"))
+    summary, flags = summary_of(matrix), context.params
+    assert summary is not None
+    require_as_settled(summary, {"batch": flags.get("batch_key") or None, "normalize": parse_value(flags["normalize"])})
+    if flags["normalize"] == "none" and summary.settings["normalize"] is not None:
+        require_as_settled(summary, {"normalize": "none"})
+    return matrix
 
 
 def only_given(**flags: Any) -> dict[str, Any]:

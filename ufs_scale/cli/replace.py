@@ -59,7 +59,7 @@ def replace(
         *inputs, panel = (word for word in paths if word not in names)
         check_outputs(context, [output, order_list])
         table = design.replace_genes(
-            options.read_inputs(context, inputs),
+            options.read_inputs(context, inputs, takes_summary=True),
             panel,
             [*gene, *names],
             exclude=exclude or None,

@@ -12,7 +12,7 @@ from ufs_scale.cli.outputs import check_outputs, command_line, print_table
 from ufs_scale.cli.terminal import talking
 
 _PARAMETERS = ("include", "exclude", "add", "skip_unknown", "memory_limit", "work_dir", "priority", "as_printed")
-_PARAMETERS_OF_AN_ASSAY = ("preset", "min_expression", "max_expression", "count_budget", "min_markers")
+_PARAMETERS_OF_THE_DEFAULT = ("preset", "min_expression", "max_expression", "count_budget", "min_markers", "resolution")
 _SHOWN = 10
 
 
@@ -49,12 +49,9 @@ def select(
     ] = None,
     scheduler: options.Scheduler = None,
     workers: options.Workers = None,
-    memory_limit: Annotated[
-        str | None, typer.Option(metavar="SIZE", help="Size the work to fit in this much memory, such as 2GB.")
-    ] = None,
-    work_dir: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Keep each stage here, to resume or reuse it.")
-    ] = None,
+    memory_limit: options.MemoryLimit = None,
+    work_dir: options.WorkDir = None,
+    resolution: options.Resolution = None,
     populations: Annotated[
         str | None, typer.Option(metavar="CELLS.tsv", help="Write each cell's population and lineage, in input order.")
     ] = None,
@@ -100,10 +97,11 @@ def select(
     with talking():
         from ufs_scale import design
         from ufs_scale.io.table_files import check_format
+        from ufs_scale.preprocess.inputs import type_codes
         from ufs_scale.selectors._shared.parameters import check_parameters
         from ufs_scale.selectors._shared.results import population_table, require_populations
         from ufs_scale.selectors.names import make_selector
-        from ufs_scale.stages.inputs import type_codes
+        from ufs_scale.summary.cells import summary_of
 
         if report is None and group_key is not None:
             raise InputError(
@@ -112,17 +110,18 @@ def select(
         if report is None and (thinning != 1 or no_refit):
             raise InputError("--thinning and --no-refit only change the report's scores. Add --report.")
         check_parameters({"thinning": thinning}, {})
-        flags = options.only_given(**{name: context.params[name] for name in _PARAMETERS + _PARAMETERS_OF_AN_ASSAY})
+        flags = options.only_given(**{name: context.params[name] for name in _PARAMETERS + _PARAMETERS_OF_THE_DEFAULT})
         parameters = flags | options.method_parameters(settings, count, normalize, seed)
         selector = make_selector(method, parameters)
         selector._gathers_samples, selector._is_explained = False, report is not None
         if populations is not None or population_tree is not None:
             require_populations(selector)
         check_outputs(context, [output, order_list, populations, population_tree], report)
-        matrix = options.read_inputs(context)
+        matrix = options.read_inputs(context, takes_summary=True)
+        whole = summary_of(matrix) or matrix
         if populations is not None:
-            check_format(populations, matrix.shape[0])
-        log.info("Selecting from %s samples x %s features with %s.", *(f"{n:,}" for n in matrix.shape), method)
+            check_format(populations, whole.shape[0])
+        log.info("Selecting from %s samples x %s features with %s.", *(f"{n:,}" for n in whole.shape), method)
         if group_key is not None:
             type_codes(matrix, group_key, "group", are_classes=False)
         beside = {"batch": batch_key or None, "embedding": use_rep, "graph": obsp}
@@ -152,7 +151,7 @@ def select(
                 design.write_table(order_list, order := design.order_list(table, with_base=add is None))
                 log.info("Wrote %s, with %s genes to order.", order_list, f"{len(order):,}")
             if populations is not None:
-                design.write_table(populations, population_table(selector, matrix.sample_names()))
+                design.write_table(populations, population_table(selector, whole.sample_names()))
             if population_tree is not None:
                 design.write_table(population_tree, selector.population_tree_.reset_index())
             try:
@@ -188,10 +187,11 @@ def _write_report(context: typer.Context, selector: Any, matrix: Any, beside: di
     from ufs_scale.design.reference import population_labels
     from ufs_scale.evaluation import explain
     from ufs_scale.report import write_report
+    from ufs_scale.summary.cells import guide_or_stored
 
     flags, assessment = context.params, None
-    labels = flags["group_key"] or flags["guide_key"]
-    groups = labels or population_labels(selector)
+    labels = flags["group_key"] or guide_or_stored(matrix, flags["guide_key"])
+    groups = labels or population_labels(selector, matrix)
     explanation = explain(selector, matrix, groups=groups, **beside)
     try:
         scoring = {"thinning": flags["thinning"], "refit": not flags["no_refit"], "guide": flags["guide_key"]}

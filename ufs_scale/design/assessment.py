@@ -15,13 +15,13 @@ from ufs_scale.design.roles import gene_roles
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.io.labels import sample_labels
 from ufs_scale.io.matrix import LazyMatrix
-from ufs_scale.io.objects import as_matrix
 from ufs_scale.io.subsets import sample_subset
+from ufs_scale.preprocess.inputs import batches_of, checked_given
 from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors._shared.tiers import EXCLUDED
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
-from ufs_scale.stages.inputs import batches_of, checked_given
+from ufs_scale.summary.cells import cells_of, guide_or_stored
 
 _CELLS_ON_A_MAP = 2_400
 
@@ -120,8 +120,9 @@ def assess(
     True
     """
     check_parameters({"normalize": normalize, "max_samples": max_samples, "thinning": thinning}, {})
-    matrix, selector = as_matrix(X), panel if isinstance(panel, Selector) else None
+    matrix, selector = cells_of(X), panel if isinstance(panel, Selector) else None
     index, beside = FeatureIndex.of(matrix), (batch, embedding, graph)
+    guide = guide_or_stored(matrix, guide)
     genes, is_base = as_panel(panel, matrix, index, skip_unknown)
     if refit and guide is None and "label" in getattr(selector, "marker_counts_", pd.DataFrame()).index:
         raise InputError("The selector was fitted with a guide. Give the same one, so that it can be fitted again.")

@@ -39,7 +39,7 @@ def called(reference: Reference, points: np.ndarray, is_held_out: np.ndarray) ->
     training -= means[codes].astype(training.dtype)
     covariance = (training.T @ training).astype(np.float64) / len(codes)
     shrinkage = np.clip(points.shape[1] / len(codes), _SHRINKAGE, 0.9)
-    level = np.diag(covariance) * (1 + 1e-6) if reference.is_logged is None else np.diag(covariance).mean()
+    level = np.diag(covariance) * (1 + 1e-6) if not reference.has_counts else np.diag(covariance).mean()
     covariance = (1 - shrinkage) * covariance + np.eye(len(covariance)) * (shrinkage * level + 1e-30)
     centre = means[sizes > 0].mean(axis=0)
     slopes = np.linalg.solve(covariance, (means - centre).T)

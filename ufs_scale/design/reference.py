@@ -14,34 +14,32 @@ from ufs_scale._errors import InputError
 from ufs_scale._progress import log, quietly
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
-from ufs_scale.io.matrix import LazyMatrix
+from ufs_scale.io.matrix import OWN_POPULATION, OWN_WEIGHT, LazyMatrix
 from ufs_scale.io.subsets import sample_subset
+from ufs_scale.preprocess.inputs import Types, type_codes
+from ufs_scale.preprocess.normalization import Normalization
+from ufs_scale.preprocess.subsample import draw_recovered
 from ufs_scale.selectors.panel import SpectralPanel
-from ufs_scale.stages.inputs import type_codes
-from ufs_scale.stages.normalization import choose_normalization, linear_values, logged_counts, per_ten_thousand
-from ufs_scale.stages.populations.spaces import CountSpace
-from ufs_scale.stages.subsample import draw_sample
 
 MOST_SAMPLES = 20_000
 MOST_GENES = 6_000
 """A panel's covariance is held whole."""
-
-Types = tuple[np.ndarray, np.ndarray]
-"""Each row's type from 0, or -1, and the types' names."""
 
 
 @dataclass(frozen=True)
 class Reference:
     rows: np.ndarray
     values: Block
-    """As given."""
+    """As the normalisation takes them."""
     codes: np.ndarray
     names: np.ndarray
     n_cells: np.ndarray
     """Of each type, in the whole input."""
-    needs_log: bool
-    is_logged: bool | None
-    """Whether the values are the log1p of counts, or counts. None if they are neither."""
+    normalization: Normalization
+
+    @property
+    def has_counts(self) -> bool:
+        return self.normalization.counting is not None
 
     @property
     def sizes(self) -> np.ndarray:
@@ -53,7 +51,7 @@ class Reference:
         return (self.n_cells / self.sizes)[self.codes]
 
     def normalised(self, genes: np.ndarray) -> Block:
-        return (kernels.log_normalise if self.needs_log else kernels.take_columns)(self.values, genes)
+        return self.normalization.normalised(self.values, genes)
 
     def by_type(self, values: Block) -> np.ndarray:
         """Return each type's mean of each column."""
@@ -61,9 +59,9 @@ class Reference:
 
     def levels(self, genes: np.ndarray) -> np.ndarray:
         """Return types x genes, in counts per 10,000, or NaN if these are no counts."""
-        if self.is_logged is None:
+        if not self.has_counts:
             return np.full((len(self.names), len(genes)), np.nan)
-        return self.by_type(per_ten_thousand(self.values, self.is_logged, genes))
+        return self.by_type(self.normalization.per_ten_thousand(self.values, genes))
 
     def as_assayed(self, genes: np.ndarray, thinning: float, seed: int) -> np.ndarray:
         """Return what an assay of these genes alone would give: it cannot know a cell's depth in the others."""
@@ -71,13 +69,11 @@ class Reference:
             raise InputError(
                 f"A panel of {len(genes):,} genes is too large to score by type: the most is {MOST_GENES:,}."
             )
-        if self.is_logged is None:
+        if (counting := self.normalization.counting) is None:
             if thinning < 1:
                 raise InputError("Thinning needs counts, or their log1p, and these values are neither. Leave it out.")
             return kernels.to_dense(self.normalised(genes)).astype(np.float64)
-        counts = linear_values(kernels.take_columns(self.values, genes), self.is_logged)
-        if self.is_logged or (counts.data != np.rint(counts.data)).any():
-            counts = CountSpace(np.empty(0), self.is_logged).cells(self.values, self.codes, genes).values
+        counts = kernels.to_sparse(kernels.take_columns(counting.counts(self.values), genes))
         if thinning < 1:
             kept = np.random.default_rng(seed).binomial(np.rint(counts.data).astype(np.int64), thinning)
             counts = kernels.with_values(counts, kept)
@@ -99,32 +95,36 @@ def draw_reference(
         members = np.flatnonzero(codes == large)
         is_drawn[members] = False
         is_drawn[rng.choice(members, cap, replace=False)] = True
-    drawn = matrix if is_drawn.all() else sample_subset(matrix, is_drawn)
-    sample, rows, is_present = draw_sample(drawn, drawn.shape[0], seed), np.flatnonzero(is_drawn), n_cells > 0
+    drawn, rows = matrix if is_drawn.all() else sample_subset(matrix, is_drawn), np.flatnonzero(is_drawn)
     with quietly(warnings_too=True):
-        normalization = choose_normalization(normalize, sample, drawn)
-    present = (np.cumsum(is_present) - 1)[codes[rows]], names[is_present], n_cells[is_present]
-    return Reference(rows, sample.pilot, *present, normalization.is_log, logged_counts(sample, normalization))
+        sample, normalization = draw_recovered(drawn, drawn.shape[0], seed, normalize)
+    present, is_present = Types(codes[rows], names).present(), n_cells > 0
+    if OWN_WEIGHT in matrix._obs:
+        n_cells = np.rint(np.bincount(codes + 1, matrix.obs(OWN_WEIGHT), len(names) + 1)[1:]).astype(int)
+    return Reference(rows, sample.pilot, present.codes, present.names, n_cells[is_present], normalization)
 
 
 def types_for(matrix: LazyMatrix, labels: Any, fitted: Any, normalize: str | None, seed: int, *beside: Any) -> Types:
     """Return the user's types, or else the populations: those of a fitted selector if it has any."""
     if labels is not None:
         return type_codes(matrix, labels)
-    if not hasattr(fitted, "populations_"):
+    if OWN_POPULATION not in matrix._obs and not hasattr(fitted, "populations_"):
         log.info("There are no labels, so the types are the populations that the default method finds.")
         with as_a_step():
             fitted = SpectralPanel(n_features_to_select=1, normalize=normalize, random_state=seed)
             fitted.fit(matrix, None, *beside)
-    if len(fitted.populations_) != matrix.shape[0]:
+    if OWN_POPULATION not in matrix._obs and len(fitted.populations_) != matrix.shape[0]:
         raise InputError("The selector was fitted to other samples, so its populations do not apply. Give labels.")
-    if (labels := population_labels(fitted)) is None:
+    if (labels := population_labels(fitted, matrix)) is None:
         raise InputError("The cells form one population, so there are no types to tell apart. Give labels.")
-    return labels.codes, labels.categories.to_numpy(object)
+    return Types(labels.codes.astype(np.int32), labels.categories.to_numpy(object))
 
 
-def population_labels(selector: Any) -> pd.Categorical | None:
+def population_labels(selector: Any, matrix: LazyMatrix) -> pd.Categorical | None:
     """Return the populations without the doublets, if there are at least two."""
+    if OWN_POPULATION in matrix._obs:
+        labels = pd.Categorical(matrix.obs(OWN_POPULATION))
+        return labels if len(labels.categories) > 1 else None
     if not hasattr(selector, "populations_") or selector.populations_.max() < 1:
         return None
     codes = np.where(np.asarray(selector.sample_notes_ == "doublet"), -1, selector.populations_)

@@ -10,16 +10,17 @@ from ufs_scale._errors import InputError
 from ufs_scale._messages import listing
 from ufs_scale._progress import log, quietly
 from ufs_scale.design.panels import ADD_ON, BASE, OUTSIDE, REPLACED, spare_genes
-from ufs_scale.design.reference import Reference, Types, draw_reference, population_labels, types_for
+from ufs_scale.design.reference import Reference, draw_reference, population_labels, types_for
 from ufs_scale.design.roles import MOST_IN_POOL, Losses
 from ufs_scale.design.tables import gene_table
 from ufs_scale.io.gene_lists import GeneList, as_gene_list, known_positions, positions_of
 from ufs_scale.io.identifiers import FeatureIndex
-from ufs_scale.io.objects import as_matrix
-from ufs_scale.selectors._shared.assay import Limits, limits_of
+from ufs_scale.panel.limits import Limits
+from ufs_scale.preprocess.inputs import Types
 from ufs_scale.selectors._shared.features import named_features, resolve
 from ufs_scale.selectors._shared.tiers import CONSTANT, EXCLUDED
 from ufs_scale.selectors.panel import SpectralPanel
+from ufs_scale.summary.cells import cells_of, guide_or_stored
 
 _OF_THE_PLACE = ("rank", "score", "selected", "source")
 """A substitute takes these over. The other columns describe the gene."""
@@ -62,22 +63,20 @@ def replace_genes(
     >>> [name.partition("_")[0] for name in table["feature"]], "type1_marker0" in set(table["feature"])
     (['type0', 'type1', 'type2'], False)
     """
-    matrix = as_matrix(X)
-    index = FeatureIndex.of(matrix)
+    matrix = cells_of(X)
+    index, guide = FeatureIndex.of(matrix), guide_or_stored(matrix, guide)
     listed = as_gene_list(panel, index)
     current = known_positions(listed.selected, index, panel, skip_unknown)
     places = positions_of(listed.entries, index)
     failed = _failed(genes, index, current)
-    limits = limits_of(
-        SpectralPanel(
-            preset=preset, min_expression=min_expression, max_expression=max_expression, count_budget=count_budget
-        )
-    )
+    limits = SpectralPanel(
+        preset=preset, min_expression=min_expression, max_expression=max_expression, count_budget=count_budget
+    )._limits()
     excluded = np.setdiff1d(resolve(index, exclude=exclude)[1], current)
     selector = SpectralPanel(include=current, add=0, exclude=excluded, normalize=normalize, random_state=random_state)
     with quietly():
         selector.fit(matrix, batch=batch, guide=guide)
-    has_types = guide is not None or population_labels(selector) is not None
+    has_types = guide is not None or population_labels(selector, matrix) is not None
     types = types_for(matrix, guide, selector, normalize, random_state) if has_types else _one_type(matrix.shape[0])
     reference, pool = draw_reference(matrix, types, normalize), spare_genes(selector, MOST_IN_POOL)
     pool = np.setdiff1d(pool, places[_is_ruled_out(listed)])
@@ -112,7 +111,7 @@ def replace_genes(
 
 def _one_type(n_samples: int) -> Types:
     """Nothing is lost between types then, so the likest gene is the substitute."""
-    return np.zeros(n_samples, np.int32), np.array(["0"], object)
+    return Types(np.zeros(n_samples, np.int32), np.array(["0"], object))
 
 
 def _failed(genes: Any, index: FeatureIndex, current: np.ndarray) -> np.ndarray:
@@ -136,7 +135,7 @@ def _within(limits: Limits, reference: Reference, current: np.ndarray, at: int, 
     """A substitute may bring as many counts as the gene took away, or as many as the budget leaves."""
     if limits == Limits():
         return pool
-    if reference.is_logged is None:
+    if not reference.has_counts:
         raise InputError("Limits on expression need counts, or their log1p, and these values are neither.")
     levels, held = reference.levels(pool), reference.levels(current)
     room = held[:, at] + np.maximum((limits.count_budget or np.inf) - held.sum(axis=1), limits.least_room or 0)

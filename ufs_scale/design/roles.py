@@ -13,8 +13,8 @@ import pandas as pd
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.design.reference import MOST_GENES, Reference
-from ufs_scale.solvers.contrasts import near_pairs
-from ufs_scale.solvers.markers import FEWEST_SAMPLES, find_markers
+from ufs_scale.panel.confusion import near_pairs
+from ufs_scale.summary.markers import FEWEST_SAMPLES, find_markers
 
 MOST_IN_POOL = 4_000
 
@@ -67,7 +67,7 @@ class Losses:
         shares = np.bincount(reference.codes, weights)
         # Few cells make a poor covariance, and a gene that is silent in most types is not free of noise in its own.
         kept = 1 - np.clip(2 * len(panel) * np.square(weights).sum(), 0.1, 0.9)
-        floor = (1e-6 if reference.is_logged is None else 0.1) * np.mean(shares @ own.variances) + 1e-30
+        floor = (1e-6 if not reference.has_counts else 0.1) * np.mean(shares @ own.variances) + 1e-30
         self._correlations = _correlations(values, others, reference.weights)
 
         values -= own.means[reference.codes].astype(values.dtype)

@@ -11,9 +11,9 @@ from ufs_scale._messages import listing
 from ufs_scale._progress import warn
 from ufs_scale.design.panels import ADD_ON, BASE, OUTSIDE
 from ufs_scale.io.identifiers import ensembl_id, second_ids, without_genome
-from ufs_scale.io.objects import as_matrix
 from ufs_scale.selectors._shared.results import ranking_table
 from ufs_scale.selectors.base import Selector
+from ufs_scale.summary.cells import cells_of
 
 _REASONS = ("marks", "substitutes", "correlations")
 _COSTS = ("repairs", "loss", "loss_pair")
@@ -35,7 +35,7 @@ def gene_table(selector: Selector, X: Any, *, explanation: Any = None) -> pd.Dat
     >>> gene_table(selector, adata)["source"][:3].tolist()
     ['base', 'add-on', 'add-on']
     """
-    selector._check_same_features(matrix := as_matrix(X))
+    selector._check_same_features(matrix := cells_of(X))
     table = ranking_table(selector)
     is_outside = hasattr(selector, "marker_counts_") & table["score"].between(-1, 0, inclusive="neither")
     sources = np.array(["", BASE, ADD_ON, OUTSIDE], object)

@@ -17,8 +17,8 @@ from ufs_scale.design.reference import MOST_GENES, MOST_SAMPLES, Reference, draw
 from ufs_scale.evaluation.labels import label_scores
 from ufs_scale.evaluation.metrics import analysis_space
 from ufs_scale.io.identifiers import FeatureIndex
-from ufs_scale.io.objects import as_matrix
 from ufs_scale.selectors._shared.parameters import check_parameters
+from ufs_scale.summary.cells import cells_of
 
 ALL_GENES = "all genes"
 _FEWEST_DETECTIONS = 3
@@ -78,7 +78,7 @@ def compare_panels(
     check_parameters({"normalize": normalize, "max_samples": max_samples, "thinning": thinning}, {})
     if not isinstance(panels, Mapping) or not panels:
         raise InputError('panels must map a name to each list, as in {"ours": "genes.tsv", "theirs": ["CD4", "CD8A"]}.')
-    index = FeatureIndex.of(matrix := as_matrix(X))
+    index = FeatureIndex.of(matrix := cells_of(X))
     lists = {name: as_panel(panel, matrix, index, skip_unknown).genes for name, panel in panels.items()}
     if long := [name for name, genes in lists.items() if len(genes) > MOST_GENES]:
         raise InputError(f"{listing(long)}: a list of more than {MOST_GENES:,} genes is no panel. Keep its best ones.")

@@ -17,13 +17,13 @@ from ufs_scale.evaluation.pilot import embedded_pilot
 from ufs_scale.graph.affinity import heat_kernel
 from ufs_scale.graph.neighbors import exact_neighbors, neighbors_in_other_batches
 from ufs_scale.graph.spectral import spectral_clusters, spectrum
-from ufs_scale.io.objects import as_matrix
+from ufs_scale.preprocess.candidates import Request
+from ufs_scale.preprocess.inputs import Types, type_codes
 from ufs_scale.selectors._shared.results import feature_names
 from ufs_scale.selectors._shared.tiers import CONSTANT, EXCLUDED
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
-from ufs_scale.stages.inputs import type_codes
-from ufs_scale.stages.problem import Request
+from ufs_scale.summary.cells import cells_of
 
 ENOUGH = 0.9
 """The suggested size is the first whose preservation reaches this share of the best."""
@@ -94,7 +94,7 @@ def explain(
     >>> best["feature"].startswith(best["marks"]) and best["substitutes"][0].startswith(best["marks"])
     True
     """
-    matrix = as_matrix(X)
+    matrix = cells_of(X)
     selector._check_same_features(matrix)
     types = None if groups is None else type_codes(matrix, groups, "group", are_classes=False)
     request = Request(selector.n_features_selected_, np.empty(0, int), np.flatnonzero(selector.scores_ == EXCLUDED))
@@ -114,7 +114,7 @@ def explain(
     del values
     if types is None:
         clusters, codes = _clusters(points, batches, n_signals), np.full(matrix.shape[0], -1, np.int32)
-        codes[rows], types = clusters.codes, (codes, np.asarray(clusters.categories, object))
+        codes[rows], types = clusters.codes, Types(codes, np.asarray(clusters.categories, object))
     reference = draw_reference(matrix, types, selector.normalize)
     features = gene_roles(reference, chosen, spare_genes(selector, MOST_IN_POOL), names)
     features.insert(0, "rank", selector.ranking_[chosen])

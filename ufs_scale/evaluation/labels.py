@@ -13,13 +13,12 @@ from ufs_scale.blocked import kernels
 from ufs_scale.evaluation.metrics import analysis_space, clustering_accuracy, clustering_nmi, neighbor_vote_f1
 from ufs_scale.io.gene_lists import as_gene_list, ranked_positions
 from ufs_scale.io.identifiers import FeatureIndex
-from ufs_scale.io.objects import as_matrix
 from ufs_scale.io.subsets import sample_subset
+from ufs_scale.preprocess.inputs import label_codes
+from ufs_scale.preprocess.subsample import draw_recovered
 from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors.base import Selector
-from ufs_scale.stages.inputs import label_codes
-from ufs_scale.stages.normalization import choose_normalization
-from ufs_scale.stages.subsample import draw_sample
+from ufs_scale.summary.cells import cells_of
 
 _KMEANS_RUNS = 5
 
@@ -62,7 +61,7 @@ def evaluate(
     check_parameters({"normalize": normalize, "max_samples": max_samples}, {})
     if not len(sizes) or min(sizes) < 1:
         raise InputError(f"sizes must be whole numbers from 1, not {sizes!r}.")
-    matrix = as_matrix(X)
+    matrix = cells_of(X)
     if isinstance(ranking, Selector):
         ranking._check_same_features(matrix)
         ranking = np.argsort(ranking.ranking_)
@@ -76,9 +75,9 @@ def evaluate(
         matrix, codes = sample_subset(matrix, codes >= 0), codes[codes >= 0]
     if len(codes) > max_samples:
         log.info("Scoring a random %s of the %s samples.", f"{max_samples:,}", f"{len(codes):,}")
-    sample = draw_sample(matrix, max_samples, random_state)
+    sample, normalization = draw_recovered(matrix, max_samples, random_state, normalize)
     values, codes = kernels.cast(sample.pilot, np.dtype(np.float64)), pd.factorize(codes[sample.pilot_rows])[0]
-    if choose_normalization(normalize, sample, matrix).is_log:
+    if normalization.is_log:
         values = kernels.log_normalise(values)
     sizes = sorted({min(int(size), len(order)) for size in sizes})
     announce("scoring")

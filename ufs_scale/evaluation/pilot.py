@@ -6,14 +6,15 @@ import numpy as np
 
 from ufs_scale._progress import quietly
 from ufs_scale.blocked.kernels import Block
-from ufs_scale.blocked.workspace import Workspace
 from ufs_scale.io.matrix import LazyMatrix
+from ufs_scale.preprocess.candidates import Request
+from ufs_scale.preprocess.geometry import given_points
+from ufs_scale.preprocess.inputs import checked_given
+from ufs_scale.preprocess.pilot_embedding import embedding_of, pilot_points
+from ufs_scale.preprocess.run import Run
+from ufs_scale.preprocess.samples import usable_samples
+from ufs_scale.selectors._shared.runner import run_job
 from ufs_scale.selectors.base import Selector
-from ufs_scale.stages.inputs import checked_given
-from ufs_scale.stages.problem import Request
-from ufs_scale.stages.run import Run
-from ufs_scale.stages.samples import usable_samples
-from ufs_scale.stages.structure import embedding_of, given_points, pilot_points
 
 
 class Pilot(NamedTuple):
@@ -28,18 +29,20 @@ def embedded_pilot(selector: Selector, matrix: LazyMatrix, request: Request, *be
     """Take the batch, the embedding and the graph as `fit` does."""
     with quietly(warnings_too=True):
         given = checked_given(matrix, request.excluded, *beside)
-    reading = selector._reading(matrix)._replace(drops_copies=False)
-    engine = selector._engine(matrix, request, given, reading)
-    with (
-        quietly(warnings_too=True),
-        Workspace(selector.work_dir, engine.client, matrix._source.fingerprint) as workspace,
-    ):
-        samples = usable_samples(Run(matrix._source.engine(workspace, engine)), matrix, given, reading)
-        rows, projection, points = samples.scan.pilot_rows, embedding_of(samples)[0], given_points(samples.given)
+    reading = selector._reading(matrix)
+
+    def job(run: Run) -> Pilot:
+        samples = usable_samples(run, matrix, given, reading)
+        rows, own = samples.scan.pilot_rows, given_points(samples.given.embedding, samples.given.graph)
+        projection = embedding_of(samples)[0]
         return Pilot(
             rows if samples.census is None else np.flatnonzero(samples.census.reasons == 0)[rows],
-            engine.local().gather(samples.normalised_pilot()),
-            pilot_points(samples, projection) if points is None else points[rows],
+            run.engine.local().gather(samples.normalised_pilot()),
+            pilot_points(samples, projection, own),
             samples.pilot_batch,
             projection.n_signals,
         )
+
+    demand = selector._demand(matrix, request, given, reading)
+    with quietly(warnings_too=True):
+        return run_job(job, matrix, demand, selector.memory_limit, selector.work_dir)

@@ -20,14 +20,14 @@ from ufs_scale.blocked.cluster import active_client
 from ufs_scale.evaluation.metrics import ANALYSIS_DIMENSIONS, neighbor_indices
 from ufs_scale.evaluation.pilot import Pilot, embedded_pilot
 from ufs_scale.io.matrix import LazyMatrix
-from ufs_scale.io.objects import as_matrix
 from ufs_scale.io.sources import InMemory
+from ufs_scale.preprocess.geometry import given_points
+from ufs_scale.preprocess.inputs import batches_of, checked_given
+from ufs_scale.preprocess.subsample import draw_sample
 from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import METHODS, make_selector
-from ufs_scale.stages.inputs import batches_of, checked_given
-from ufs_scale.stages.structure import given_points
-from ufs_scale.stages.subsample import draw_sample
+from ufs_scale.summary.cells import cells_of
 
 MOST_SAMPLES = 5_000
 
@@ -111,7 +111,7 @@ def tune(
     check_parameters({"max_samples": max_samples}, {})
     given = {"normalize": "auto"} if isinstance(method, str) else dict[str, Any]()
     given |= {} if n_features_to_select is None else {"n_features_to_select": n_features_to_select}
-    selector, matrix = make_selector(method, given, {"random_state": random_state}), as_matrix(X)
+    selector, matrix = make_selector(method, given, {"random_state": random_state}), cells_of(X)
     beside = {"batch": batch, "embedding": embedding, "graph": graph}
     best, table = search(selector, matrix, usual_grid(selector) if grid is None else grid, beside, max_samples)
     return Tuning(selector.set_params(**best).fit(matrix, **beside), best, table)
@@ -178,7 +178,7 @@ def _sampled(matrix: LazyMatrix, beside: dict[str, Any], size: int, seed: int) -
     if len(rows) < matrix.shape[0]:
         log.info("Tuning on %s of the %s samples.", f"{len(rows):,}", f"{matrix.shape[0]:,}")
         # A random sample has next to no edges, so the graph's eigenvectors stand in for it.
-        embedding, graph = given_points(given), None
+        embedding, graph = given_points(embedding, graph), None
     own = {"batch": batches_of(given, rows), "embedding": None if embedding is None else embedding[rows]}
     return replace(matrix, _source=InMemory(sample.pilot)), own | {"graph": graph}
 

@@ -13,15 +13,14 @@ from ufs_scale._messages import listing
 from ufs_scale.evaluation.trials import N_BLOCKS, Fit, Trials, as_large_input, compared
 from ufs_scale.graph.neighbors import approximate_neighbors
 from ufs_scale.graph.search import LEAST_RECALL
-from ufs_scale.io.objects import as_matrix
 from ufs_scale.io.subsets import sample_subset
+from ufs_scale.preprocess.inputs import batches_of, checked_given
+from ufs_scale.preprocess.subsample import draw_recovered
 from ufs_scale.selectors._shared.memory import EXACT_LIMIT
 from ufs_scale.selectors._shared.parameters import check_parameters
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
-from ufs_scale.stages.inputs import batches_of, checked_given
-from ufs_scale.stages.normalization import choose_normalization
-from ufs_scale.stages.subsample import draw_sample
+from ufs_scale.summary.cells import cells_of
 
 APPROXIMATIONS = ("float32", "approximate neighbours", "screen", "sparse graph", "pilot")
 
@@ -123,19 +122,19 @@ def validate(
     check_parameters(selector.get_params(), selector._rules)
     if getattr(selector, "as_printed", False):
         raise InputError("The model as printed has a dense solver only, so there is nothing to compare it with.")
-    matrix = as_matrix(X)
+    matrix = cells_of(X)
     given, size = checked_given(matrix, np.empty(0, int), batch, embedding, graph), min(max_samples, EXACT_LIMIT)
     if given.graph is None or matrix.shape[0] <= size:
-        sample, how = draw_sample(matrix, size, random_state), "at random"
+        (sample, normalization), how = draw_recovered(matrix, size, random_state, selector.normalize), "at random"
     else:
         is_drawn = _neighborhoods(given.graph, size, random_state)
-        sample = draw_sample(sample_subset(matrix, is_drawn), size, random_state)
+        sample, normalization = draw_recovered(sample_subset(matrix, is_drawn), size, random_state, selector.normalize)
         sample, how = sample._replace(pilot_rows=np.flatnonzero(is_drawn)), "as random neighbourhoods of the graph"
     (n, d), kept, notes = sample.pilot.shape, sample.pilot_rows, []
     if n < matrix.shape[0]:
         notes.append(f"Sampled {n:,} of the {matrix.shape[0]:,} samples {how}, so that the exact solver can hold them.")
     searches = _searches_approximately(selector)
-    selector = _without_approximations(selector, choose_normalization(selector.normalize, sample, matrix).is_log)
+    selector = _without_approximations(selector, normalization.is_log)
     if selector.n_candidates != "auto" and min(d, int(selector.n_candidates or d)) > EXACT_LIMIT:
         selector.n_candidates = _MOST_CANDIDATES
         notes.append(f"Screened the features down to {_MOST_CANDIDATES:,}, so that the exact solver can hold them.")

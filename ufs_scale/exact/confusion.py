@@ -13,14 +13,10 @@ class Confusion:
         values: np.ndarray,
         labels: np.ndarray,
         batch: np.ndarray,
-        shares: np.ndarray,
         unit: float,
-        priorities: np.ndarray | None,
+        priorities: np.ndarray,
     ) -> None:
-        """X is `values` centred within batches. Samples with the label -1 are in no population.
-
-        Only the user's labels have priorities.
-        """
+        """X is `values` centred within batches. Samples with the label -1 are in no population."""
         members = [labels == a for a in range(labels.max() + 1)]
         Z, same_batch = np.array([labels == -1, *members], float).T, batch[:, None] == batch
         Z_centred, ridge = Z - same_batch @ Z / same_batch.sum(axis=1)[:, None], 0.02 * np.diag(Z.sum(axis=0))
@@ -29,12 +25,11 @@ class Confusion:
         N = np.array([np.bincount(batch[rows], minlength=batch.max() + 1) for rows in members])
         K, n, usual = len(members), N.sum(axis=1), V.mean(axis=0)
         overlap = np.minimum((N @ N.T + 1) / (0.3 * np.outer(n, n) * np.sum((N.sum(axis=0) / n.sum()) ** 2) + 1), 1)
-        doubt, factor, self.own_weight = (1, 1, 3e-3) if priorities is None else (4, 30, 15e-3)
         smaller = np.minimum(n, n[:, None])
-        priorities = np.eye(K) if priorities is None else priorities * smaller / (smaller + 20)
+        priorities = priorities * smaller / (smaller + 20)
 
         def separation(a: int, b: int, least: float = 0) -> np.ndarray:
-            signal = (M[a] - M[b]) ** 2 - doubt * ((V[a] + usual) / n[a] + (V[b] + usual) / n[b])
+            signal = (M[a] - M[b]) ** 2 - 4 * ((V[a] + usual) / n[a] + (V[b] + usual) / n[b])
             return np.clip(signal / ((V[a] + V[b]) / 2 + usual + 0.3) - least, 0, 90) / 3
 
         gaps = cdist(M / np.sqrt(usual + 0.3), M / np.sqrt(usual + 0.3)) + np.diag(np.full(K, np.inf))
@@ -56,7 +51,7 @@ class Confusion:
         for a, b in set(zip(highest, second, strict=True)):
             own = (highest == a) & (second == b)
             self.own[a, own] = overlap[a, b] * separation(a, b, 1)[own]
-        self.noise, self.weight = usual**2 * (1 + 10 * shares) / 30, factor * 1e-3 * max(1, K / 30)
+        self.noise, self.weight = usual**2 / 30, 6e-3 * max(1, K / 30)
 
     def gains(self, chosen: list[int]) -> tuple[np.ndarray, np.ndarray]:
         """Return what each feature's signal takes off the confusion, and what its noise adds."""
@@ -64,5 +59,5 @@ class Confusion:
         terms = self.overlap * np.exp(-D / s)
         slopes = terms * (self.in_term.T @ (self.of_terms / (1 + self.in_term @ terms))) / s
         marking = (self.of_groups * np.exp(-self.own[:, chosen].sum(axis=1))) @ -np.expm1(-self.own)
-        signal = self.weight * slopes @ -np.expm1(-self.d) + self.own_weight * marking
+        signal = self.weight * slopes @ -np.expm1(-self.d) + 3e-3 * marking
         return signal, self.weight * self.noise * (slopes @ D) / (2 * s**2)

@@ -44,7 +44,7 @@ _AFFIXES = "ab|antibody|prot|protein|cite|citeseq|ts[abc]"
 _ANTIBODY_AFFIX = re.compile(
     rf"^(?:{_AFFIXES}|anti|hu|ms|hums|humsrt|msrt) (?!\d)|(?<=\w) (?:{_AFFIXES}) ?$|^isotype ", re.MULTILINE
 )
-"""These are words and genes too, so one counts only if it is on an antigen like CD4, and on no more names than a kit has."""
+"""These are words and genes too. One counts only on an antigen like CD4, and on no more names than a kit has."""
 _ANTIGEN = re.compile(r"((human|mouse) )*(cd\d+[a-z]{0,2}|ig[gm]\w*|mopc)\b")
 _PUNCTUATION = str.maketrans(dict.fromkeys("_-.|:()/", " "))
 _FORMS = ("-U", "-A", "-S")

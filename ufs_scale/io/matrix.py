@@ -17,6 +17,9 @@ from ufs_scale.io.sources import MOST_FEATURES, Source
 Annotations = Mapping[str, Callable[[], Any]]
 """Each key with the function that reads it, so that only what is asked for is read."""
 
+OWN_BATCH, OWN_LABEL, OWN_POPULATION, OWN_WEIGHT = "ufs_batch", "ufs_label", "ufs_population", "ufs_weight"
+"""What a summary adds to the annotations of its sample."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LazyMatrix:
@@ -53,6 +56,8 @@ class LazyMatrix:
     _encoding: str | None = None
     _is_kept: np.ndarray | None = None
     """Which of the input's samples `where` left."""
+    _normalization: Any = None
+    """A summary's, which holds for any part of its sample."""
 
     def __post_init__(self) -> None:
         if self.shape[1] > MOST_FEATURES:

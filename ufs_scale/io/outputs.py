@@ -12,12 +12,15 @@ from zipfile import BadZipFile, ZipFile
 from ufs_scale._errors import InputError
 from ufs_scale.blocked import storage
 from ufs_scale.blocked.storage import absolute_url
-from ufs_scale.io.text import is_workbook
+from ufs_scale.io.text import file_name, is_workbook
 
 FEATURE_LISTS = r"(?:(?:all_)?(?:features|genes|gene_?names|var)|(?<=quants_mat_)cols)"
 SAMPLE_LISTS = r"(?:barcodes|cells|cell_?names|cell_metadata|obs|(?<=quants_mat_)rows)"
 """What the lists beside a Matrix Market file are called, between any prefix and suffix."""
 SHEET_NAME = "ufs_scale"
+SUMMARY_MARK = "ufs_scale_summary"
+"""The name of a summary's first array."""
+
 _OUR_FIRST_LINES = re.compile(
     rb'(\xef\xbb\xbf)?(<!doctype html|"?rank"?."?feature|cell.population.lineage|node.parent|list.type'
     rb"|Gene.Ensembl ID\r?\n)"
@@ -64,11 +67,17 @@ def check_writable_file(path: str | PathLike[str], others: Iterable[str | PathLi
         raise InputError(f"Writing to {path} would overwrite a file of data. Choose another name, or delete it first.")
 
 
+def is_summary_path(path: object) -> bool:
+    return isinstance(path, str | PathLike) and file_name(path).endswith(".summary")
+
+
 def is_our_output(path: str | PathLike[str]) -> bool:
     """An output's first line, or in a workbook its first sheet's name, is one of a few."""
     with suppress(OSError, KeyError, BadZipFile), storage.open_file(absolute_url(path)) as file:
         if is_workbook(path):
             return f'name="{SHEET_NAME}"'.encode() in ZipFile(file).read("xl/workbook.xml")
+        if is_summary_path(path):
+            return SUMMARY_MARK.encode() in file.read(200)
         return bool(_OUR_FIRST_LINES.match(file.read(200)))
     return False
 

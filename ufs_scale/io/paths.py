@@ -20,6 +20,7 @@ from ufs_scale.io.formats.tables import read_table
 from ufs_scale.io.labels import where_met
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.options import ReadOptions
+from ufs_scale.io.outputs import is_summary_path
 from ufs_scale.io.several import joined
 from ufs_scale.io.store_swap import STORE_MARKS, is_store
 from ufs_scale.io.text import file_name
@@ -110,6 +111,8 @@ def read(
 
 def _finished(path: Path, options: ReadOptions) -> LazyMatrix:
     """Apply the rules that hold for every format."""
+    if is_summary_path(path):
+        raise InputError(f"{path} is a summary, and holds only a sample of the data. Here, give the data itself.")
     announce(f"opening {path}")
     url = storage.absolute_url(path).rstrip("/")
     with reading(url):

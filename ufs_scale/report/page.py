@@ -22,9 +22,9 @@ from ufs_scale.evaluation.explanation import Explanation
 from ufs_scale.io.outputs import write_bytes
 from ufs_scale.report import coverage_plots
 from ufs_scale.report.plots import plot_convergence, plot_heatmap, plot_scores, plot_size_curve
-from ufs_scale.selectors._shared.assay import limits_of
 from ufs_scale.selectors._shared.results import plain_parameters
 from ufs_scale.selectors.base import Selector
+from ufs_scale.selectors.panel import SpectralPanel
 
 _IN_HEATMAP = 50
 _GOOD_F1 = 80
@@ -72,9 +72,13 @@ def write_report(
         version=__version__,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        **({} if assessment is None else _coverage(assessment, limits_of(selector).count_budget)),
+        **({} if assessment is None else _coverage(assessment, _count_budget(selector))),
     )
     write_bytes(path, [page.encode()])
+
+
+def _count_budget(selector: Selector) -> float | None:
+    return selector._limits().count_budget if isinstance(selector, SpectralPanel) else None
 
 
 def _coverage(assessment: Assessment, budget: float | None) -> dict[str, Any]:

@@ -17,28 +17,25 @@ from sklearn.utils.validation import check_is_fitted
 from ufs_scale._errors import InputError
 from ufs_scale._messages import listing, masked
 from ufs_scale._progress import log
-from ufs_scale.blocked.budget import plan_engine
-from ufs_scale.blocked.passes import Engine
-from ufs_scale.blocked.workspace import DamagedStore, Workspace
 from ufs_scale.graph.search import NeighborSearch
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.objects import as_matrix, take_features
+from ufs_scale.preprocess.candidates import Request
+from ufs_scale.preprocess.inputs import checked_given
+from ufs_scale.preprocess.run import Run
+from ufs_scale.preprocess.samples import Given, Reading
+from ufs_scale.preprocess.screen import Screen
 from ufs_scale.selectors._shared import memory
 from ufs_scale.selectors._shared.features import resolve, selection_size
 from ufs_scale.selectors._shared.parameters import Rule, check_parameters
+from ufs_scale.selectors._shared.runner import run_job
 from ufs_scale.selectors._shared.tiers import ranks, tiered_scores
+from ufs_scale.solvers.problem import Needs, Problem, prepare
 from ufs_scale.solvers.steps import Solution
-from ufs_scale.stages.guide import Guide
-from ufs_scale.stages.inputs import checked_given
-from ufs_scale.stages.problem import Needs, Problem, Request, prepare
-from ufs_scale.stages.run import Run
-from ufs_scale.stages.samples import Given, Reading
-from ufs_scale.stages.structure import feature_means
+from ufs_scale.summary.cells import cells_of, summary_of
 
-_MOST_REPAIRS = 5
-
-_NOT_PART_OF_THE_MODEL = ("work_dir", "memory_limit", "random_state", "include", "exclude", "priority")
+_NOT_PART_OF_THE_MODEL = ("work_dir", "memory_limit", "random_state", "include", "exclude")
 """These change no result, or reach the key once they are resolved."""
 
 
@@ -83,6 +80,7 @@ class Selector(SelectorMixin, BaseEstimator):
         ----------
         X : samples x features
             An array, sparse matrix, DataFrame, dask or zarr array, AnnData, path, or what `read` returns.
+            `SpectralPanel` also takes a `Summary`.
         y : ignored
         batch : one label a sample, or an `obs` key
             Select for structure within these batches, not for differences between them.
@@ -94,22 +92,8 @@ class Selector(SelectorMixin, BaseEstimator):
             For `SpectralPanel`: types to tell apart, beside the structure that it finds without them.
         """
         check_parameters(vars(self), self._rules)
-        matrix = as_matrix(X)
-        request = self._request(matrix)._replace(guide=self._guide(matrix, guide))
-        given = checked_given(matrix, request.excluded, batch, embedding, graph)
-        reading = self._reading(matrix)
-        engine = self._engine(matrix, request, given, reading)
-        with Workspace(self.work_dir, engine.client, matrix._source.fingerprint) as workspace:
-            for repairs_left in reversed(range(_MOST_REPAIRS + 1)):
-                try:
-                    self._fit(Run(matrix._source.engine(workspace, engine)), matrix, request, given, reading)
-                    break
-                except DamagedStore as damage:
-                    if not repairs_left:
-                        raise
-                    # Without its folder a stage is no longer found, and runs again.
-                    log.warning("%s is damaged or incomplete, so it is built again.", damage.folder)
-                    workspace.discard_damaged(damage.folder)
+        matrix = cells_of(X)
+        self._fit(matrix, self._request(matrix), batch, embedding, graph, guide)
         if not self.converged_ and getattr(self, "tol", 0) > 0 and not getattr(self, "breakdowns_", ()):
             message = f"{type(self).__name__} stopped at max_iter before its scores settled. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -178,17 +162,10 @@ class Selector(SelectorMixin, BaseEstimator):
             selection_size(self.n_features_to_select, add, d, len(included), len(excluded)), included, excluded
         )
 
-    def _guide(self, matrix: LazyMatrix, labels: Any) -> Guide | None:
-        if labels is not None:
-            raise InputError(f"{type(self).__name__} takes no labels. The method 'panel', the default, does.")
-        return None
-
     def _reading(self, matrix: LazyMatrix) -> Reading:
-        pilot_size, robust = self._pilot_rows(matrix.shape[0]), getattr(self, "robust", False)
-        return Reading(self.normalize, pilot_size, self._seed(), robust, self._needs().drops_copies)
+        return Reading(self.normalize, self._pilot_rows(matrix.shape[0]), self._seed(), getattr(self, "robust", False))
 
-    def _engine(self, matrix: LazyMatrix, request: Request, given: Given, reading: Reading) -> Engine:
-        """Size the work to the memory limit, or refuse."""
+    def _demand(self, matrix: LazyMatrix, request: Request, given: Given, reading: Reading) -> memory.Demand:
         n, d = matrix.shape
         n_candidates = min(d - len(request.excluded), self._candidate_count(request, d, matrix._source.is_sparse))
         if self.solver == "exact":
@@ -197,24 +174,28 @@ class Selector(SelectorMixin, BaseEstimator):
             solver_bytes = memory.exact_bytes(n, n_candidates)
         else:
             solver_bytes = self._solver_bytes(n, n_candidates)
-        if request.guide:
-            solver_bytes += memory.guide_bytes(len(request.guide.names), d, n_candidates)
         n_explained = request.n_selected * self._is_explained
-        demand = memory.fit_demand(matrix, given, reading.pilot_size, self._needs(), solver_bytes, n_explained)
-        return plan_engine(self.memory_limit, *demand)
+        return memory.fit_demand(matrix, given, reading.pilot_size, self._needs(), solver_bytes, n_explained)
 
-    def _fit(self, run: Run, matrix: LazyMatrix, request: Request, given: Given, reading: Reading) -> None:
+    def _fit(self, matrix: LazyMatrix, request: Request, batch: Any, embedding: Any, graph: Any, guide: Any) -> None:
+        if guide is not None:
+            raise InputError(f"{type(self).__name__} takes no labels. The method 'panel', the default, does.")
+        if summary_of(matrix):
+            raise InputError(f"{type(self).__name__} iterates over all samples, so it needs the data, not a summary.")
+        given, reading = checked_given(matrix, request.excluded, batch, embedding, graph), self._reading(matrix)
         needs = self._needs()
         if self.solver == "exact" and needs.layout == "by region":
             needs = needs._replace(layout="input order")
-        search = NeighborSearch(getattr(self, "neighbors", "auto"), reading.seed)
-        problem = prepare(run, matrix, given, reading, request, needs, partial(self._candidate_count, request), search)
-        problem = self._completed(problem)
-        self._store_results(problem, self._solution(problem), matrix.feature_names)
 
-    def _completed(self, problem: Problem) -> Problem:
-        """Add what both the solver and the fitted attributes need."""
-        return problem
+        def job(run: Run) -> None:
+            search, count = self._search(reading.seed), partial(self._candidate_count, request)
+            problem = prepare(run, matrix, given, reading, request, needs, count, search)
+            self._store_solution(problem, self._solution(problem), matrix.feature_names)
+
+        run_job(job, matrix, self._demand(matrix, request, given, reading), self.memory_limit, self.work_dir)
+
+    def _search(self, seed: int) -> NeighborSearch:
+        return NeighborSearch(getattr(self, "neighbors", "auto"), seed)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -247,43 +228,39 @@ class Selector(SelectorMixin, BaseEstimator):
         """Return what this fit takes from the last one."""
         return ()
 
-    def _store_results(self, problem: Problem, solution: Solution, names: np.ndarray | None) -> None:
-        screen, request = problem.screen, problem.request
-        self.n_features_in_, self.n_features_selected_ = problem.samples.shape[1], request.n_selected
+    def _store_solution(self, problem: Problem, solution: Solution, names: np.ndarray | None) -> None:
+        self._store_scores(problem.screen, problem.candidates, problem.request, solution, names)
+        self._means, self._detection_rates = problem.samples.as_given
+        self.n_passes_, self.stages_ = problem.engine.n_passes, problem.run.costs
+        self.normalization_ = problem.samples.normalization.description
+        if problem.candidates.size:
+            self._expose(problem, solution)
+
+    def _store_scores(
+        self, screen: Screen, candidates: np.ndarray, request: Request, solution: Solution, names: np.ndarray | None
+    ) -> None:
+        is_constant = screen.moments.within_batches == 0
+        self.n_features_in_, self.n_features_selected_ = len(is_constant), request.n_selected
         self.__dict__.pop("feature_names_in_", None)
         if names is not None:
             self.feature_names_in_ = names.copy()
-        self.scores_ = tiered_scores(
-            screen.scores,
-            screen.within_batches == 0,
-            problem.candidates,
-            solution.raw_scores if solution.merit is None else solution.merit,
-            request.included,
-            request.excluded,
-        )
-        self.ranking_ = ranks(self.scores_)
-        self.raw_scores_ = self._for_all_features(problem, solution.raw_scores, np.nan)
-        self.screen_scores_ = screen.scores
-        if (constant := np.flatnonzero(self._get_support_mask() & (screen.within_batches == 0))).size:
+        merit = solution.raw_scores if solution.merit is None else solution.merit
+        self.scores_ = tiered_scores(screen.scores, is_constant, candidates, merit, request.included, request.excluded)
+        self.ranking_, self.screen_scores_ = ranks(self.scores_), screen.scores
+        self.raw_scores_ = np.full(self.n_features_in_, np.nan)
+        self.raw_scores_[candidates] = solution.raw_scores
+        if (constant := np.flatnonzero(self._get_support_mask() & is_constant)).size:
             shown = listing(constant if names is None else names[constant], 5)
             log.warning(
                 "%s selected features are all zero, or constant, in this data: %s.", f"{constant.size:,}", shown
             )
-        self._normalised_moments = screen.moments.mean, screen.variance
-        self._means, self._detection_rates = feature_means(problem.structure)
-        self.objective_, self.n_iter_, self.converged_ = (
-            solution.objective,
-            len(solution.objective),
-            bool(solution.converged),
-        )
-        self.n_passes_, self.stages_ = problem.engine.n_passes, problem.run.costs
-        self.normalization_ = problem.samples.normalization.description
+        self._normalised_moments = screen.moments.mean, screen.moments.variance
+        self.objective_, self.n_iter_ = solution.objective, len(solution.objective)
+        self.converged_ = bool(solution.converged)
         self.neighbor_recall_ = None if solution.recall is None else float(solution.recall)
-        if problem.candidates.size:
-            self._expose(problem, solution)
 
-    def _for_all_features(self, problem: Problem, values: np.ndarray, fill: float = 0.0) -> np.ndarray:
+    def _for_all_features(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         """Spread rows that belong to the candidates over all features."""
-        spread = np.full((self.n_features_in_, *values.shape[1:]), fill)
+        spread = np.zeros((self.n_features_in_, *values.shape[1:]))
         spread[problem.candidates] = values
         return spread

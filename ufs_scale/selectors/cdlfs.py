@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from ufs_scale.exact import cdlfs as exact
+from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.selectors._shared import memory
 from ufs_scale.selectors._shared.parameters import AUTO, FRACTION, POSITIVE, Rule
 from ufs_scale.selectors._shared.twins import dense, from_exact
 from ufs_scale.selectors.base import Selector
 from ufs_scale.solvers import cdlfs
-from ufs_scale.stages.pca import principal_axes
-from ufs_scale.stages.problem import Problem
+from ufs_scale.solvers.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

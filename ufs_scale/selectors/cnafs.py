@@ -12,7 +12,7 @@ from ufs_scale.selectors._shared.graph_based import NeighborSelector
 from ufs_scale.selectors._shared.parameters import AUTO, NON_NEGATIVE, POSITIVE, Rule
 from ufs_scale.selectors._shared.twins import dense, from_exact
 from ufs_scale.solvers import cnafs
-from ufs_scale.stages.problem import Problem
+from ufs_scale.solvers.problem import Problem
 
 _NOTABLE_ERROR = 1e-3
 

@@ -14,7 +14,7 @@ from ufs_scale.selectors._shared.printed import Printable
 from ufs_scale.selectors._shared.twins import dense, from_exact
 from ufs_scale.solvers import concave_rsr_phases as phases
 from ufs_scale.solvers.concave_rsr import Result
-from ufs_scale.stages.problem import Needs, Problem
+from ufs_scale.solvers.problem import Needs, Problem
 
 _EXACT = phases.Solver(
     lambda X, n_components: exact.target_axes(dense(X), n_components),
@@ -117,7 +117,7 @@ class ConcaveRSR(Printable):
         return printed.solve(X, self.p, lam, self.max_iter, self.tol)
 
     def _needs_with_remedies(self) -> Needs:
-        return Needs("input order", "for the width")
+        return Needs(is_widened=True)
 
     def _solve_with_remedies(self, problem: Problem) -> Result:
         model = phases.Model(

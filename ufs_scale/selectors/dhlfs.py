@@ -15,7 +15,7 @@ from ufs_scale.selectors._shared.parameters import AUTO, COUNT, FRACTION, NONE, 
 from ufs_scale.selectors._shared.printed import Printable
 from ufs_scale.selectors._shared.twins import dense, dense_geometry, from_exact
 from ufs_scale.solvers import dhlfs
-from ufs_scale.stages.problem import Problem
+from ufs_scale.solvers.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -6,15 +6,15 @@ from typing import ClassVar
 import numpy as np
 
 from ufs_scale.exact import egcfs as exact
+from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.selectors._shared.parameters import AUTO, COUNT, POSITIVE, Rule
 from ufs_scale.selectors._shared.twins import dense, dense_geometry, from_exact
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.orthogonal import Orthogonal
 from ufs_scale.solvers import egcfs
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.schedule import pilot_then_all
 from ufs_scale.solvers.steps import Coefficients
-from ufs_scale.stages.pca import principal_axes
-from ufs_scale.stages.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -10,7 +10,7 @@ from ufs_scale.selectors._shared.parameters import COUNT, NONE, Rule
 from ufs_scale.selectors._shared.twins import dense, from_exact
 from ufs_scale.selectors.base import Selector
 from ufs_scale.solvers import fsfs
-from ufs_scale.stages.problem import Problem
+from ufs_scale.solvers.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

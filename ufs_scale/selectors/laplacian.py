@@ -10,8 +10,8 @@ from ufs_scale.selectors._shared.graph_based import KernelSelector
 from ufs_scale.selectors._shared.parameters import COUNT, Rule
 from ufs_scale.selectors._shared.twins import dense
 from ufs_scale.solvers import laplacian
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.steps import Solution
-from ufs_scale.stages.problem import Problem
 
 _ABOVE_ZERO = 1e-6
 """These methods drop no feature, so even the worst score has some merit."""

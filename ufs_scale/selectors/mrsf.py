@@ -11,8 +11,8 @@ from ufs_scale.selectors._shared.graph_based import KernelSelector
 from ufs_scale.selectors._shared.parameters import AUTO, POSITIVE, Rule
 from ufs_scale.selectors._shared.twins import dense, from_exact
 from ufs_scale.solvers import mrsf
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.steps import Coefficients
-from ufs_scale.stages.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

@@ -8,16 +8,16 @@ import numpy as np
 from ufs_scale.blocked.centred import Centred
 from ufs_scale.exact import sogfs as exact_sogfs
 from ufs_scale.exact import udfs as exact_udfs
+from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.selectors._shared import memory
 from ufs_scale.selectors._shared.graph_based import NeighborSelector
 from ufs_scale.selectors._shared.parameters import AUTO, COUNT, POSITIVE, Rule
 from ufs_scale.selectors._shared.twins import dense, dense_geometry, from_exact
 from ufs_scale.solvers import sogfs, udfs
 from ufs_scale.solvers.orthogonal import Projection, merit
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.schedule import pilot_then_all
 from ufs_scale.solvers.steps import Coefficients, floored_freedom, row_norms
-from ufs_scale.stages.pca import principal_axes
-from ufs_scale.stages.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

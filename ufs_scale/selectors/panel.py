@@ -1,38 +1,46 @@
 """The SpectralPanel estimator."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
-from ufs_scale.blocked.centred import Centred
-from ufs_scale.exact import panel as exact
-from ufs_scale.io.matrix import LazyMatrix
+from ufs_scale._errors import InputError
+from ufs_scale.blocked.passes import Engine
+from ufs_scale.io.matrix import OWN_LABEL, LazyMatrix
+from ufs_scale.panel.choice import Choice, choose
+from ufs_scale.panel.groups import marker_counts
+from ufs_scale.panel.limits import PRESETS, Limits, limits_of, warn_of_few_markers
+from ufs_scale.panel.priorities import priorities_of
+from ufs_scale.preprocess.candidates import Request, varying_features
+from ufs_scale.preprocess.inputs import Types, checked_given, type_codes
+from ufs_scale.preprocess.run import Run
 from ufs_scale.selectors._shared import memory
-from ufs_scale.selectors._shared.assay import PRESETS, Limits, constrained, limits_of, warn_of_few_markers
 from ufs_scale.selectors._shared.graph_based import KernelSelector
-from ufs_scale.selectors._shared.groupings import GroupedProblem, Grouping, grouped, marker_counts
-from ufs_scale.selectors._shared.parameters import NON_NEGATIVE, NONE, POSITIVE, Rule, instance, one_of, whole
-from ufs_scale.selectors._shared.population_tables import sample_notes, tree_table
+from ufs_scale.selectors._shared.parameters import (
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    Rule,
+    check_parameters,
+    instance,
+    one_of,
+    whole,
+)
 from ufs_scale.selectors._shared.results import require_populations
-from ufs_scale.selectors._shared.twins import dense, from_exact
-from ufs_scale.solvers import panel
-from ufs_scale.solvers.constraints import Constraints, within_budget
-from ufs_scale.solvers.contrasts import Confusion
-from ufs_scale.solvers.fold_changes import relative_means, trust
+from ufs_scale.selectors._shared.runner import run_job
+from ufs_scale.solvers.problem import Needs
 from ufs_scale.solvers.steps import Solution
-from ufs_scale.stages.guide import Guide, checked_guide
-from ufs_scale.stages.populations.search import Populations
-from ufs_scale.stages.problem import Needs, Problem
+from ufs_scale.summary.cells import summary_of
+from ufs_scale.summary.making import Recipe, contents_of
+from ufs_scale.summary.settled import require_as_settled
+from ufs_scale.summary.tables import sample_notes, tree_table
+from ufs_scale.summary.value import Contents, Grouping, Summary
 
-_MOST_TARGETS = 28
-_MANY_POPULATIONS = 100
-"""This many stand for the graph's separate groups, whose eigenvectors would take seconds."""
 _OF_POPULATIONS = ("populations_", "population_tree_", "sample_notes_", "marker_counts_", "_marks")
-
-_Solver = Callable[[Constraints | None], Solution]
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -55,7 +63,7 @@ class SpectralPanel(KernelSelector):
     crowding : float
         How much more a feature's own noise counts against it with each feature already chosen.
     structure : "all" or "pilot"
-        "pilot" learns from the pilot sample's graph alone and finds no populations. It takes two passes over the
+        "pilot" learns from the pilot sample alone and finds no populations. It takes one pass over the
         data, and misses the groups that the pilot does not hold.
     population_weight : float
         A factor on what telling the populations apart counts for, against the eigenvectors.
@@ -76,6 +84,8 @@ class SpectralPanel(KernelSelector):
         The types of `guide` that count more, by default ten times. A pair is a tuple, or "A vs B".
     guide_weight : float
         A factor on what telling the types of `guide` apart counts for.
+    resolution : float
+        Above 1, populations that differ less are kept apart; below 1, there are fewer.
 
     Attributes
     ----------
@@ -115,6 +125,7 @@ class SpectralPanel(KernelSelector):
     min_markers: int = 0
     priority: Any = None
     guide_weight: float = 1.0
+    resolution: float = 1.0
 
     _rules: ClassVar[dict[str, Rule]] = {
         "ridge": NON_NEGATIVE,
@@ -128,116 +139,106 @@ class SpectralPanel(KernelSelector):
         "min_markers": whole(0),
         "priority": instance("labels or pairs of them", Iterable) | NONE,
         "guide_weight": NON_NEGATIVE,
+        "resolution": POSITIVE,
     }
 
-    def _needs(self) -> Needs:
-        return Needs("unstored", "as a result" if self.structure == "all" else "none", drops_copies=True)
-
-    def _guide(self, matrix: LazyMatrix, labels: Any) -> Guide | None:
-        if limits_of(self) != Limits() or self.min_markers or labels is not None:
+    def _fit(self, matrix: LazyMatrix, request: Request, batch: Any, embedding: Any, graph: Any, guide: Any) -> None:
+        if self._limits() != Limits() or self.min_markers or guide is not None:
             require_populations(self)
-        return checked_guide(matrix, labels, self.priority)
+        if (summary := summary_of(matrix)) is None:
+            seed, labels = self._seed(), None if guide is None else type_codes(matrix, guide)
+            priorities = self._priorities(labels)
+            contents, run = self._summarized(matrix, request, seed, labels, None, batch, embedding, graph)
+            grouping, passes, costs = contents.labels, run.engine.n_passes, run.costs
+            if labels and grouping and priorities is not None:
+                is_left = np.isin(labels.names.astype(str), grouping.names)
+                priorities = priorities[np.ix_(is_left, is_left)]
+        else:
+            require_as_settled(summary, vars(self) | {"batch": batch, "embedding": embedding, "graph": graph})
+            contents, grouping, passes, costs = summary._contents, _labels_in(summary, matrix, guide), 0, {}
+            seed, priorities = summary.settings["seed"], self._priorities(grouping)
+        self._choose(contents, request, grouping, priorities, seed, matrix.feature_names)
+        self.n_passes_, self.stages_ = passes, costs | self.stages_
 
-    def _completed(self, problem: Problem) -> Problem:
-        return constrained(grouped(problem), limits_of(self), self.min_markers)
-
-    def _solve(self, problem: Any) -> Solution:
-        candidates, included, constraints = problem.candidates, problem.request.included, problem.constraints
-        first = np.searchsorted(candidates, included[np.isin(included, candidates)]).tolist()
-        one_by_one = max(len(first) + panel.ONE_BY_ONE, constraints.size if constraints else 0)
-        settings = panel.Settings(
-            self.ridge,
-            self.crowding,
-            first,
-            one_by_one,
-            panel.LONGEST_ROUND * bool(problem.groupings and problem.samples.count_space),
-        )
-        solve = (self._exact_solver if self.solver == "exact" else self._scalable_solver)(problem, settings)
-        if constraints is None:
-            return solve(None)
-        solution = within_budget(solve, constraints)
-        merit = np.asarray(solution.merit)
-        return replace(solution, merit=np.where(constraints.is_allowed, merit, merit - merit.max() - 1))
-
-    def _target_counts(self, problem: Problem) -> tuple[int, int]:
-        """Return how many eigenvectors to take, and to how many that may be raised."""
-        found, auto = problem.structure.populations, int(np.clip(1.5 * problem.screen.n_signals, 2, _MOST_TARGETS))
-        n_targets = auto if isinstance(self.n_clusters, str) else self.n_clusters
-        has_many = found and found.n_populations >= _MANY_POPULATIONS
-        return n_targets, max(n_targets, _MOST_TARGETS) if has_many else panel.MOST_TARGETS
-
-    def _weighted_groupings(self, problem: GroupedProblem) -> list[tuple[Grouping, float]]:
-        pairs = zip(problem.groupings, (self.population_weight, self.guide_weight), strict=False)
-        return [(grouping, weight) for grouping, weight in pairs if len(grouping.names) > 1]
-
-    def _scalable_solver(self, problem: GroupedProblem, settings: panel.Settings) -> _Solver:
-        samples, screen, candidates = problem.samples, problem.screen, problem.candidates
-        between, variance = screen.between_for(candidates), screen.variance[candidates]
-        # The graph only says which micro-clusters belong together, and the pilot is enough for that.
-        is_whole = samples.pilot_is_everything or samples.given.graph is not None
-        part = problem if is_whole else problem.on_pilot()
-        clusters = problem.engine.uncounted().gather(part.rows.clusters)
-        targets = panel.cluster_targets(self._affinity(part), clusters, len(between), *self._target_counts(problem))
-        del part
-        priors, unit = np.ones(len(variance)), panel.typical_variance(np.square(between).sum(axis=0), variance)
-        if not (found := problem.structure.populations):
-            return partial(panel.solve, between, variance, targets, settings, priors, ())
-        if space := samples.count_space:
-            relative = relative_means(
-                space.cells(samples.scan.pilot, samples.pilot_batch, candidates), clusters, len(between)
+    def _summarized(
+        self,
+        matrix: LazyMatrix,
+        request: Request,
+        seed: int,
+        labels: Types | None,
+        clusters: Types | None,
+        *beside: Any,
+    ) -> tuple[Contents, Run]:
+        """Take the batch, the embedding and the graph last."""
+        given = checked_given(matrix, np.empty(0, int), *beside)
+        reading = self._reading(matrix)._replace(seed=seed, drops_copies=True)
+        recipe = Recipe(self.resolution, labels, clusters, is_of_pilot=self.structure == "pilot")
+        demand = self._demand(matrix, request, given, reading)
+        if labels:
+            n_candidates = self._auto_candidates(request.n_selected, True)
+            demand = demand._replace(
+                held=demand.held + memory.guide_bytes(len(labels.names), matrix.shape[1], n_candidates)
             )
-            targets, priors = trust(targets, between / np.sqrt(variance), relative, problem.shape[0])
-        shares, unit = found.programme_shares[candidates], 1.0 if samples.is_log_expression else unit
-        confusions = [
-            Confusion(grouping.moments, shares, unit, weight, grouping.priorities)
-            for grouping, weight in self._weighted_groupings(problem)
-        ]
-        return partial(panel.solve, between, variance, targets, settings, priors, confusions)
 
-    def _exact_solver(self, problem: GroupedProblem, settings: panel.Settings) -> _Solver:
-        X, W, screen = dense(_unscaled(problem)), self._dense_affinity(problem), problem.screen
-        arguments = X, screen.variance[problem.candidates], W, screen.clusters, *self._target_counts(problem)
-        found = problem.structure.populations
-        beside = asdict(settings) | (self._dense_structure(problem, found) if found else {})
+        def job(run: Run) -> tuple[Contents, Run]:
+            return contents_of(run, matrix, given, reading, recipe), run
 
-        def solve(constraints: Constraints | None) -> Solution:
-            result = exact.solve(*arguments, **beside, admit=constraints.admit if constraints else None)
-            merit = panel.gain_to_come(result["scores"], result.pop("order"))
-            return from_exact(Solution, result | {"merit": merit})
+        return run_job(job, matrix, demand, self.memory_limit, self.work_dir)
 
-        return solve
+    def _choose(
+        self,
+        contents: Contents,
+        request: Request,
+        labels: Grouping | None,
+        priorities: np.ndarray | None,
+        seed: int,
+        names: np.ndarray | None,
+    ) -> None:
+        count = self._candidate_count(request, n_varying := len(varying_features(contents.screen, request)), True)
+        if self.solver == "exact":
+            if len(contents.sample.rows) < contents.screen.sizes.sum():
+                raise InputError("solver='exact' needs every cell, and the summary holds a sample. Use `validate`.")
+            memory.refuse_if_too_large_for_exact(len(contents.sample.rows), min(count, n_varying))
+        search, run = self._search(seed), Run(Engine())
+        with run.timed("solve"):
+            choice = choose(contents, request, count, labels, priorities, self._limits(), self, search)
+        gains, objective, merit = choice.order
+        solution = Solution(
+            raw_scores=gains, objective=objective, merit=merit, recall=min(search.recalls, default=None)
+        )
+        self._store_scores(contents.screen, choice.candidates, request, solution, names)
+        self._means, self._detection_rates = contents.as_given
+        self.stages_, self.normalization_ = run.costs, contents.normalization.description
+        self._store_populations(contents, choice, names)
 
-    def _dense_structure(self, problem: GroupedProblem, found: Populations) -> dict[str, Any]:
-        samples, candidates, batch, counts = problem.samples, problem.candidates, problem.samples.given.batch, None
-        if space := samples.count_space:
-            cells = space.cells(samples.scan.pilot, batch, candidates)
-            counts = exact.Counts(cells.values.toarray().astype(float), cells.totals.astype(float))
-        X = _unscaled(problem)
-        values, shares = dense(X) + X.means[batch], found.programme_shares[candidates]
-        groupings = [
-            exact.Groups(values, each.codes, batch, shares, samples.is_log_expression, weight, each.priorities)
-            for each, weight in self._weighted_groupings(problem)
-        ]
-        return {"counts": counts, "groupings": groupings}
-
-    def _store_results(self, problem: Any, solution: Solution, names: np.ndarray | None) -> None:
-        super()._store_results(problem, solution, names)
+    def _store_populations(self, contents: Contents, choice: Choice, names: np.ndarray | None) -> None:
         for name in _OF_POPULATIONS:
             self.__dict__.pop(name, None)
-        if found := problem.structure.populations:
-            self.populations_ = problem.samples.for_every_row(found.labels, -1)
-            self.sample_notes_ = sample_notes(problem.samples, found)
-            self.population_tree_ = tree_table(found, self.populations_, names)
-        if problem.groupings:
+        if contents.rows and contents.lineage:
+            self.populations_, self.sample_notes_ = contents.rows.populations.copy(), sample_notes(contents.rows)
+            self.population_tree_ = tree_table(contents.lineage, contents.rows, names)
+        if choice.groups:
             self._marks = np.full(self.n_features_in_, "", object)
-            self._marks[problem.candidates] = problem.groupings[-1].marks()
-            is_selected, is_allowed = (mask[problem.candidates] for mask in (self.get_support(), self.scores_ > 0))
-            self.marker_counts_ = marker_counts(problem.groupings, is_selected, is_allowed)
+            self._marks[choice.candidates] = choice.groups[-1].marks()
+            is_selected, is_allowed = (mask[choice.candidates] for mask in (self.get_support(), self.scores_ > 0))
+            self.marker_counts_ = marker_counts(choice.groups, is_selected, is_allowed)
             warn_of_few_markers(self.marker_counts_, self.min_markers)
+
+    def _limits(self) -> Limits:
+        check_parameters(vars(self), self._rules)
+        return limits_of(self.preset, self.min_expression, self.max_expression, self.count_budget)
+
+    def _priorities(self, labels: Types | Grouping | None) -> np.ndarray | None:
+        if labels is None and self.priority is not None:
+            raise InputError("priority names some of your labels, so give those too: --guide-key, or guide in fit.")
+        return None if labels is None else priorities_of(labels.names, self.priority)
+
+    def _needs(self) -> Needs:
+        return Needs("unstored", finds_populations=self.structure == "all")
 
     def _auto_candidates(self, n_selected: int, is_count_like: bool) -> int:
         # Limits rule candidates out, and hold for no feature beyond them.
-        is_limited = limits_of(self) != Limits() or self.min_markers
+        is_limited = self._limits() != Limits() or self.min_markers
         return max(4_000, 2 * n_selected * bool(is_limited))
 
     def _solver_bytes(self, n_samples: int, n_candidates: int) -> float:
@@ -245,6 +246,11 @@ class SpectralPanel(KernelSelector):
         return self._search_bytes(n_points) + memory.spectrum_bytes(n_points)
 
 
-def _unscaled(problem: Problem) -> Centred:
-    X = problem.matrix(None)
-    return X.scaled(1 / X.scale)
+def _labels_in(summary: Summary, sample: LazyMatrix, guide: Any) -> Grouping | None:
+    """Return the labels that were summed over all cells, or else others, of which the summary has the sample."""
+    if guide is None or (isinstance(guide, str) and guide in (OWN_LABEL, summary.settings["guide"])):
+        return summary._contents.labels
+    if not isinstance(guide, str | PathLike) and np.shape(guide) == summary.shape[:1]:
+        guide = pd.Series(guide).iloc[summary._contents.sample.rows]
+    codes, names = type_codes(sample, guide)
+    return Grouping(names.astype(str), codes, np.empty(0, int), None)

@@ -13,8 +13,8 @@ from ufs_scale.selectors._shared.parameters import AUTO, COUNT, NON_NEGATIVE, NO
 from ufs_scale.selectors._shared.printed import Printable
 from ufs_scale.selectors._shared.twins import dense, dense_geometry, from_exact
 from ufs_scale.solvers import urlufs_start
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.urlufs import Factors, Result, Settings
-from ufs_scale.stages.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

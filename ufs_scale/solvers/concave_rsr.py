@@ -15,8 +15,8 @@ import scipy.linalg
 from ufs_scale._progress import announce
 from ufs_scale.blocked.centred import Centred, CentredBlock
 from ufs_scale.blocked.tall import Tall
+from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.solvers.steps import Coefficients, has_settled, row_freedom, row_norms
-from ufs_scale.stages.pca import principal_axes
 
 RESIDUAL_FLOOR = 1e-6
 """As a share of the mean ||t_i||. Below it the loss is quadratic, which keeps the sample weights finite."""

@@ -10,8 +10,8 @@ from ufs_scale.blocked.centred import Centred
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.solvers import concave_rsr, concave_rsr_zero
 from ufs_scale.solvers.concave_rsr import Result
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.schedule import pilot_then_all
-from ufs_scale.stages.problem import Problem
 
 _CONVEX_ITERATIONS = 10
 _SHRINKING_ITERATIONS = 20

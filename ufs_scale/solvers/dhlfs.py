@@ -19,9 +19,9 @@ from ufs_scale.blocked.tall import Tall
 from ufs_scale.graph.geometry import Geometry
 from ufs_scale.graph.hypergraph import Hypergraph, HypergraphLaplacian, hypergraph, mean_distances, neighbor_hyperedges
 from ufs_scale.solvers.pencils import IteratedPencil, Pencil, TallPencil, WidePencil, direct_pencil
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.schedule import pilot_then_all
 from ufs_scale.solvers.steps import Solution, floored_freedom, has_settled, positive, row_norms
-from ufs_scale.stages.problem import Problem
 
 
 @dataclass(frozen=True)

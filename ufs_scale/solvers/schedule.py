@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.steps import Solution
-from ufs_scale.stages.problem import Problem
 
 Result = TypeVar("Result", bound=Solution)
 Handed = TypeVar("Handed")

@@ -9,10 +9,10 @@ from ufs_scale.blocked.centred import Centred
 from ufs_scale.graph.geometry import Geometry
 from ufs_scale.graph.spectral import spectrum
 from ufs_scale.solvers.latent import LIFT, extended, lifted, memberships
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.schedule import pilot_then_all
 from ufs_scale.solvers.steps import positive
 from ufs_scale.solvers.urlufs import Factors, Result, Settings, solve
-from ufs_scale.stages.problem import Problem
 
 _PILOT_PRECISION = 5
 """The pilot's iterations are cheap, so it goes this much nearer to the limit than `tol` asks."""
@@ -47,11 +47,11 @@ def fit(problem: Problem, course: Course, settings: Settings, twin: Solver | Non
         if part is not problem:
             timed = replace(timed, tol=settings.tol / _PILOT_PRECISION)
         if whole is part and not twin:
-            return solve(X, geometry, start, timed), part.rows.clusters
-        return (twin or scalable)(part, start._replace(H=part.in_blocks(start.H)), timed), part.rows.clusters
+            return solve(X, geometry, start, timed), part.rows.metacells
+        return (twin or scalable)(part, start._replace(H=part.in_blocks(start.H)), timed), part.rows.metacells
 
     def go_on(last: Result, pilot_clusters: np.ndarray) -> Result:
-        H = extended(last.H, pilot_clusters, problem.rows.clusters, len(problem.screen.between))
+        H = extended(last.H, pilot_clusters, problem.rows.metacells, len(problem.screen.between))
         least = min(course.n_refinements, settings.max_iter)
         timed = _with_rebuilds(settings, course.rebuild_every, least, least)
         return (twin or scalable)(problem, Factors(last.V, last.G, H), timed)

@@ -11,7 +11,7 @@ from ufs_scale.selectors._shared import memory
 from ufs_scale.selectors._shared.twins import dense_geometry
 from ufs_scale.selectors.base import Selector
 from ufs_scale.solvers import latent
-from ufs_scale.stages.problem import Problem
+from ufs_scale.solvers.problem import Problem
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -31,8 +31,8 @@ class NeighborSelector(Selector):
         H = latent.lifted(latent.memberships(spectrum(affinity, problem.auto_clusters(n_clusters, extra=1)).vectors))
         if pilot is problem:
             return H
-        clusters = problem.engine.uncounted().gather(problem.rows.clusters)
-        return latent.extended(H, pilot.rows.clusters, clusters, len(problem.screen.between))
+        clusters = problem.engine.uncounted().gather(problem.rows.metacells)
+        return latent.extended(H, pilot.rows.metacells, clusters, len(problem.screen.between))
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

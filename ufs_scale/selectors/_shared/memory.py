@@ -9,12 +9,12 @@ from ufs_scale.blocked.loops import COMPILE_AFTER_ENTRIES
 from ufs_scale.graph.search import MOST_POINTS_FOR_EXACT, NeighborSearch
 from ufs_scale.graph.shards import shard_size
 from ufs_scale.io.matrix import LazyMatrix
-from ufs_scale.stages.embed import N_DIMENSIONS, N_FEATURES
-from ufs_scale.stages.populations.search import MOST_SAMPLE_ENTRIES, SAMPLE_PILOTS
-from ufs_scale.stages.problem import Needs
-from ufs_scale.stages.samples import Given
-from ufs_scale.stages.screen import SAMPLES_PER_CLUSTER, most_clusters
-from ufs_scale.stages.structure import USUAL_WIDTH, widest
+from ufs_scale.populations.settings import MOST_SAMPLE_ENTRIES, SAMPLE_PILOTS
+from ufs_scale.preprocess.embed import N_DIMENSIONS, N_FEATURES
+from ufs_scale.preprocess.samples import Given
+from ufs_scale.preprocess.screen import SAMPLES_PER_METACELL
+from ufs_scale.solvers.problem import Needs
+from ufs_scale.solvers.structure import USUAL_WIDTH, most_metacells, widest
 
 EXACT_LIMIT = 6_000
 """The most samples, and the most candidate features, that an exact solver takes."""
@@ -51,9 +51,9 @@ def fit_demand(
     """The stages run one after another, so beside what is held throughout only the largest counts."""
     source, (n, d), n_batches = matrix._source, matrix.shape, int(given.batch.max()) + 1
     whole = source.n_entries * (float_type(source.dtype).itemsize + 4 * source.is_sparse)
-    pilot, finds_populations = whole * pilot_size / n, needs.populations != "none"
-    width = widest(n) if needs.populations == "for the width" else USUAL_WIDTH
-    n_clusters = min(most_clusters(width), max(pilot_size // SAMPLES_PER_CLUSTER, 20))
+    pilot, finds_populations = whole * pilot_size / n, needs.finds_populations or needs.is_widened
+    width = widest(n) if needs.is_widened else USUAL_WIDTH
+    n_clusters = min(most_metacells(width), max(pilot_size // SAMPLES_PER_METACELL, 20))
     clusters, embedded = 8.0 * min(d, source.n_entries) * n_clusters, min(d, N_FEATURES)
     batches = min(8.0 * d * n_batches, 12.0 * source.n_entries + 16.0 * embedded * n_batches)
 
@@ -69,11 +69,10 @@ def fit_demand(
     cells = 8.0 * source.n_entries * pilot_size / n
     sample = max(cells / 2, min(SAMPLE_PILOTS * cells, 8.0 * MOST_SAMPLE_ENTRIES)) if pilot_size < n else cells
     copies = 2.4 if pilot_size < n else 1  # a sample is stacked from pieces, as the pilot is
-    dense_pilot = 8.0 * pilot_size * embedded * (needs.populations == "as a result")
     stages = [
         max(pilot, min(7 * pilot, 200e6)),  # the scan, and recognising the values
         (copies * sample + clusters + min(1.5 * cells, 180e6)) * finds_populations,
-        pilot / 2 + 16.0 * embedded**2 + dense_pilot + 2.8 * batches,
+        pilot / 2 + 16.0 * embedded**2 + 2.8 * batches,
         2.8 * (clusters + batches),
         clusters + batches + solver_bytes,
         (2 * pilot + _REPORT + n_explained * (16.0 * pilot_size + 40 * n_explained + 1e5)) * bool(n_explained),

@@ -8,15 +8,14 @@ import numpy as np
 from ufs_scale._errors import InputError
 from ufs_scale._messages import listing
 from ufs_scale.blocked import kernels
-from ufs_scale.blocked.budget import plan_engine
-from ufs_scale.blocked.passes import Engine
 from ufs_scale.io.matrix import LazyMatrix
+from ufs_scale.preprocess.candidates import Request
+from ufs_scale.preprocess.samples import Given, Reading
 from ufs_scale.selectors._shared import memory
 from ufs_scale.selectors._shared.twins import from_exact
 from ufs_scale.selectors.base import Selector
+from ufs_scale.solvers.problem import Needs, Problem
 from ufs_scale.solvers.steps import Solution
-from ufs_scale.stages.problem import Needs, Problem, Request
-from ufs_scale.stages.samples import Given, Reading
 
 
 class Printable(Selector):
@@ -36,7 +35,7 @@ class Printable(Selector):
         return Needs() if self.as_printed else self._needs_with_remedies()
 
     def _needs_with_remedies(self) -> Needs:
-        return Needs("by region", "for the width")
+        return Needs("by region", is_widened=True)
 
     def _solve(self, problem: Problem) -> Solution:
         if not self.as_printed:
@@ -61,9 +60,9 @@ class Printable(Selector):
         reading = super()._reading(matrix)
         return reading._replace(robust=False, keeps_every_row=True) if self.as_printed else reading
 
-    def _engine(self, matrix: LazyMatrix, request: Request, given: Given, reading: Reading) -> Engine:
+    def _demand(self, matrix: LazyMatrix, request: Request, given: Given, reading: Reading) -> memory.Demand:
         if not self.as_printed:
-            return super()._engine(matrix, request, given, reading)
+            return super()._demand(matrix, request, given, reading)
         n, d = matrix.shape
         changed = [name for name in self._remedies if getattr(self, name) != getattr(type(self), name)]
         changed += ["n_candidates"] * (self.n_candidates not in ("auto", None)) + ["batch"] * bool(given.batch.any())
@@ -75,15 +74,15 @@ class Printable(Selector):
                 f"not {n:,}. Give it a sample, or leave as_printed out."
             )
         n_explained, solver_bytes = request.n_selected * self._is_explained, 8.0 * n * (8 * n + 10 * d)
-        return plan_engine(self.memory_limit, *memory.fit_demand(matrix, given, n, Needs(), solver_bytes, n_explained))
+        return memory.fit_demand(matrix, given, n, Needs(), solver_bytes, n_explained)
 
     def _refuse_if_too_large(self, problem: Problem) -> None:
         if not self.as_printed:
             super()._refuse_if_too_large(problem)
 
-    def _store_results(self, problem: Problem, solution: Solution, names: np.ndarray | None) -> None:
-        super()._store_results(problem, solution, names)
+    def _store_solution(self, problem: Problem, solution: Solution, names: np.ndarray | None) -> None:
+        super()._store_solution(problem, solution, names)
         self.breakdowns_ = () if solution.breakdowns is None else tuple(solution.breakdowns.tolist())
         if self.breakdowns_:
             said = " ".join(self.breakdowns_)
-            warnings.warn(f"{type(self).__name__} as printed breaks down on this data. {said}", stacklevel=4)
+            warnings.warn(f"{type(self).__name__} as printed breaks down on this data. {said}", stacklevel=6)

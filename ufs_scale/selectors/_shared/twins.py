@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ufs_scale.blocked.centred import Centred
+from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.steps import Solution
-from ufs_scale.stages.problem import Problem
 
 Result = TypeVar("Result", bound=Solution)
 

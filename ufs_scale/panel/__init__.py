@@ -1,0 +1,1 @@
+"""The default method, as a function of a summary. `choice` is the place to start."""

@@ -1,0 +1,1 @@
+"""From a matrix to usable samples: the scan, normalising, rows set aside, the embedding and the screen."""

@@ -1,1 +1,0 @@
-"""What comes before any solver: scan, embed, screen, and the working store."""

@@ -1,0 +1,165 @@
+"""What is known of the data once it has been read."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ufs_scale.blocked import kernels
+from ufs_scale.blocked.kernels import Block
+from ufs_scale.populations.lineage import Lineage
+from ufs_scale.preprocess.normalization import Normalization
+from ufs_scale.preprocess.screen import Screen
+from ufs_scale.summary.sums import GroupMoments, GroupSums, group_moments
+
+NOTES = ("", "near-empty", "copy", "doublet", "no cluster")
+"""Why a row does not shape a population."""
+
+
+class Sample(NamedTuple):
+    """The cells that are held in memory: all, or from each population a share by the root of its size."""
+
+    rows: np.ndarray
+    values: Block
+    """As the normalisation takes them."""
+    weights: np.ndarray
+    """How many cells of the input each one stands for."""
+    batch: np.ndarray
+    points: np.ndarray
+    metacells: np.ndarray
+    graph: sp.csr_array | None
+    """The user's, if these are all cells."""
+
+
+class Grouping(NamedTuple):
+    """The populations, or the user's labels."""
+
+    names: np.ndarray
+    in_sample: np.ndarray
+    """The group of each cell of the sample, or -1."""
+    columns: np.ndarray
+    totals: GroupSums | None
+    """Over all cells, in those columns. The sample stands in for any other."""
+
+
+class Rows(NamedTuple):
+    """For every row of the input."""
+
+    populations: np.ndarray
+    notes: np.ndarray
+
+
+class Contents(NamedTuple):
+    normalization: Normalization
+    screen: Screen
+    as_given: np.ndarray
+    """Each feature's mean and its share of non-zeros, in the input's own values."""
+    standing_out: np.ndarray
+    """How far each feature does in some population."""
+    sample: Sample
+    rows: Rows | None
+    populations: Grouping | None
+    lineage: Lineage | None
+    """These three are None if only the pilot was looked at."""
+    labels: Grouping | None
+    has_own_geometry: bool
+    """Whether the user gave an embedding or a graph."""
+
+    def moments(self, grouping: Grouping, columns: np.ndarray) -> GroupMoments:
+        sample, overall, n_groups = self.sample, self.screen.moments, len(grouping.names) + 1
+        members = sp.csr_array(kernels.indicator(grouping.in_sample + 1, n_groups).T * sample.weights)
+        totals, is_summed = np.zeros((3, n_groups, len(columns))), np.isin(columns, grouping.columns)
+        for run in np.array_split(others := np.flatnonzero(~is_summed), 1 + len(others) * len(sample.rows) // 10**8):
+            totals[:, :, run] = self._from_sample(members, columns[run])
+        if grouping.totals is None:
+            make_up = (members @ kernels.indicator(sample.batch, len(overall.batch_sizes))).toarray()
+        else:
+            totals[:, :, is_summed] = grouping.totals.of_groups(np.searchsorted(grouping.columns, columns[is_summed]))
+            make_up = grouping.totals.make_up
+        return group_moments(totals, make_up, overall, columns)
+
+    def _from_sample(self, members: sp.csr_array, columns: np.ndarray) -> np.ndarray:
+        values, origin = self.normalization.normalised(self.sample.values, columns), self.screen.moments.origin[columns]
+        sums, squares = kernels.weighted_sums_and_squares(members, values, origin)
+        if self.normalization.counting is None:
+            return np.array([sums, squares, 0 * sums])
+        return np.array(
+            [
+                sums,
+                squares,
+                kernels.to_dense(members @ self.normalization.per_ten_thousand(self.sample.values, columns)),
+            ]
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """All that the default method needs of a matrix. `summarize` makes one, and `read_summary` opens a stored one.
+
+    Give it in place of the data to `SpectralPanel.fit`, `select_genes`, and the functions that judge a panel.
+
+    Attributes
+    ----------
+    shape : the input's
+    feature_names : ndarray of str, or None
+    normalization : what was done to the values
+    populations : each sample's population, from 0 for the largest; -1 for a near-empty row
+    settings : the version, the input, and the arguments of `summarize`
+
+    Examples
+    --------
+    >>> from ufs_scale import SpectralPanel, read_summary, summarize
+    >>> from ufs_scale.datasets import simulate_counts
+    >>> summarize(simulate_counts(n_cells=400, n_genes=300).counts).save("cells.summary")
+    >>> summary = read_summary("cells.summary")
+    >>> int(summary.populations.max()) + 1, int(SpectralPanel(n_features_to_select=20).fit(summary).get_support().sum())
+    (5, 20)
+    """
+
+    _contents: Contents
+    _description: str
+    """JSON: the settings, and the names and annotations of the features and of the sample's cells."""
+    _sample_names: str | None
+    """Of every row, with a NUL between them."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.populations), self._contents.sample.values.shape[1]
+
+    @property
+    def feature_names(self) -> np.ndarray | None:
+        return None if (names := self._described["feature_names"]) is None else np.array(names, object)
+
+    @property
+    def normalization(self) -> str:
+        return self._contents.normalization.description
+
+    @property
+    def populations(self) -> np.ndarray:
+        assert self._contents.rows is not None
+        return self._contents.rows.populations
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self._described["settings"])
+
+    def sample_names(self) -> np.ndarray | None:
+        """Return the names of all rows, if the input had any."""
+        return None if self._sample_names is None else np.array(self._sample_names.split("\0"), object)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, whose name ends in .summary."""
+        from ufs_scale.summary.file import write_summary  # which needs this class
+
+        write_summary(self, path)
+
+    def __repr__(self) -> str:
+        return "<Summary of {:,} x {:,}, with {:,} populations>".format(*self.shape, self.populations.max() + 1)
+
+    @cached_property
+    def _described(self) -> dict[str, Any]:
+        return dict(json.loads(self._description))
