@@ -11,9 +11,10 @@ from ufs_scale.blocked import zarr_blocks
 from ufs_scale.evaluation import evaluate, explain, validate
 from ufs_scale.evaluation.metrics import clustering_accuracy, clustering_nmi, neighbor_vote_f1
 from ufs_scale.graph import neighbors, products, shards
+from ufs_scale.panel import greedy
 from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.selectors.names import METHODS
-from ufs_scale.solvers import concave_rsr, dhlfs, panel, urlufs, working_set
+from ufs_scale.solvers import concave_rsr, dhlfs, urlufs, working_set
 from ufs_scale.solvers import concave_rsr_phases as phases
 
 
@@ -133,7 +134,7 @@ MISTAKES = {
         lambda right: lambda lists, rows: right((lists[0], lists[1], lists[2][::-1]), rows),
     ),
     "dhlfs": (dhlfs, "update_weights", lambda right: lambda *given: (right(*given)[0], 0.0)),
-    "panel": (panel, "typical_variance", lambda right: lambda *arguments: 1.01 * right(*arguments)),
+    "panel": (greedy, "typical_variance", lambda right: lambda *arguments: 1.01 * right(*arguments)),
 }
 
 
@@ -184,11 +185,11 @@ def test_validate_takes_the_users_embedding_or_graph(flag, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("field", ["objective", "raw_scores"])
 def test_validate_fails_a_solver_that_returns_nan(field, monkeypatch):
-    def spoiled(*arguments, right=panel.solve):
+    def spoiled(*arguments, right=greedy.solve):
         solution = right(*arguments)
         return replace(solution, **{field: getattr(solution, field) * np.nan})
 
-    monkeypatch.setattr(panel, "solve", spoiled)
+    monkeypatch.setattr(greedy, "solve", spoiled)
     assert not validate(planted(), "panel", approximations=()).passed
 
 

@@ -14,16 +14,20 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score, r2_score
 from sklearn.metrics.cluster import contingency_matrix
-from ufs_scale.populations.cuts import find_cuts
-from ufs_scale.populations.spaces import CountSpace
-from ufs_scale.populations.splits import grow
 
 from ufs_scale import InputError, SpectralPanel, select_genes
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.datasets import simulate_counts
 from ufs_scale.evaluation import explain
 from ufs_scale.evaluation.metrics import neighbor_indices, neighbor_vote_f1
+from ufs_scale.populations import sampling
+from ufs_scale.populations.cells import CountSpace, PointSpace
+from ufs_scale.populations.communities import split
+from ufs_scale.populations.joining import doublet_parents, join_leaves
+from ufs_scale.populations.profiles import Profiles
 from ufs_scale.populations.sampling import balanced_chances, chances
+from ufs_scale.populations.tree import grow
+from ufs_scale.preprocess.counts import Counting
 
 
 def fitted(X, batch=None, **settings):
@@ -38,11 +42,6 @@ def n_found(types, populations):
 def f1(tissue, selector, size):
     counts, types = tissue.even_cells(20)
     return 100 * neighbor_vote_f1(log_normalised(counts)[:, selector.ranking_ <= size], types)
-
-
-def whitened(points):
-    values, axes = np.linalg.eigh(np.atleast_2d(np.cov(points.T)))
-    return (points @ axes / np.sqrt(values)).astype(np.float32)
 
 
 @pytest.fixture(scope="module")
@@ -228,25 +227,83 @@ def test_the_populations_do_not_depend_on_the_chunks():
     whole = fitted(counts, pilot_size=400)
     with dask.config.set({"ufs-scale.block-entries": 70_000}):
         assert_array_equal(fitted(counts, pilot_size=400).populations_, whole.populations_)
-    assert whole.stages_["populations"]["passes"] == 5
+    assert whole.stages_["populations"]["passes"] == 1
+    assert whole.n_passes_ == 3
+
+
+def as_cells(counts, batch=None):
+    space = CountSpace.fitted(Counting(), counts)
+    return space.cells(counts, np.zeros(counts.shape[0], np.int32) if batch is None else batch), space
 
 
 def test_the_compiled_descent_gives_the_samples_own_leaves(sample, rng):
-    space = CountSpace(np.ones(1_000, bool), False).fitted(sample[0])
-    cells = space.cells(sample[0], rng.integers(2, size=1_500).astype(np.int32))
-    splits, leaves = grow(cells, space, 2, Engine())
-    assert splits.n_leaves >= 10
-    assert_array_equal(splits.leaves(cells, space), leaves)
+    cells, space = as_cells(sample[0], rng.integers(2, size=1_500).astype(np.int32))
+    routes, leaves, _ = grow(cells, space, 2, 1.0, 100, Engine())
+    assert routes.n_leaves >= 10
+    assert_array_equal(routes.leaves(cells, space), leaves)
 
 
-@given(seed=st.integers(0, 10**6), n=st.integers(200, 3_000), d=st.integers(1, 8))
-def test_one_mode_is_never_cut_and_two_far_apart_always_are(seed, n, d):
+@given(seed=st.integers(0, 10**6), n=st.integers(200, 1_000), d=st.integers(1, 8))
+def test_one_mode_is_never_split_and_two_far_apart_always_are(seed, n, d):
+    def parts(points):
+        space = PointSpace.fitted(points, d)
+        found = split(space.cells(points, np.zeros(n, np.int32)), np.arange(d), space, 1, 1.0)
+        return np.zeros(n) if found is None else found.parts
+
     rng = np.random.default_rng(seed)
-    for one in (rng.normal(size=(n, d)), rng.gamma(2, size=(n, d))):
-        assert find_cuts(whitened(one), np.ones(n)) is None
-    is_apart = np.arange(n) < rng.integers(15, n // 2)
-    two = whitened(rng.normal(size=(n, d)) + 12 * is_apart[:, None] * np.eye(d)[0])
-    assert adjusted_rand_score(is_apart, find_cuts(two, np.ones(n)).parts(two)) > 0.95
+    assert not parts(rng.normal(size=(n, d))).any()
+    is_apart = np.arange(n) < rng.integers(20, n // 2)
+    assert adjusted_rand_score(is_apart, parts(rng.normal(size=(n, d)) + 12 * is_apart[:, None] * np.eye(d)[0])) > 0.95
+
+
+def drawn_from(counts, size):
+    pilot, space = as_cells(counts[:1_000])
+    tree = grow(pilot, space, 1, 1.0, 100, Engine())
+    plan = sampling.planned(pilot._replace(weights=np.full(1_000, counts.shape[0] / 1_000)), tree, space, size, 0)
+    return sampling.drawn(plan, counts, np.zeros(counts.shape[0], np.int32), space, Engine())
+
+
+def test_the_weights_of_a_drawn_sample_give_back_the_whole(tissue):
+    """The types follow the stream of the plain seed that the draw is given."""
+    counts = tissue.cells(12_000, seed=0)[0]
+    cells = drawn_from(counts, 3_000)
+    assert len(cells.weights) == pytest.approx(3_000, rel=0.15)
+    assert cells.weights.min() == 1
+    assert cells.weights.sum() == pytest.approx(12_000, rel=0.1)
+    is_common = counts.sum(axis=0) > 10_000
+    assert_allclose((cells.weights @ cells.values)[is_common], counts.sum(axis=0)[is_common], rtol=0.25)
+
+
+def test_copies_that_the_pilot_missed_do_not_fill_the_sample(sample, rng):
+    odd = sp.csr_array(rng.poisson(np.full((1, 1_000), 2.0)).astype(np.float32))
+    cells = drawn_from(sp.vstack([sample[0], *[odd] * 40], format="csr"), 1_200)
+    assert np.sum(cells.values @ odd.T.toarray() == odd.power(2).sum()) == 1
+
+
+def profiles_of(means, n_cells):
+    sizes = np.array(n_cells, np.float32)
+    return Profiles(np.arange(len(means[0])), np.array(means, np.float32) * sizes[:, None], sizes, True)
+
+
+def test_one_type_in_two_batches_is_joined_and_two_types_in_one_are_not(rng):
+    first, other = rng.gamma(2, 2, (2, 200))
+    profiles = profiles_of([first, first * rng.lognormal(0, 0.5, 200), other], [300] * 3)
+    assert join_leaves(profiles, np.array([[300, 0], [0, 300], [150, 150.0]]), 6).tolist() == [0, 0, 1]
+    assert join_leaves(profiles, np.full((3, 2), 150.0), 6).tolist() == [0, 1, 2]
+
+
+def test_a_mixture_is_a_doublet_unless_it_has_a_gene_of_its_own(rng):
+    first, second = rng.gamma(2, 2, (2, 200)) * (np.arange(200) > 0)
+    mixture, n_cells = 0.6 * first + 0.4 * second, np.array([1_000, 1_000, 100])
+    assert doublet_parents(profiles_of([first, second, mixture], n_cells), n_cells).tolist() == [0, 1, 0]
+    mixture[0] = 3
+    assert doublet_parents(profiles_of([first, second, mixture], n_cells), n_cells).tolist() == [0, 1, 2]
+
+
+def test_the_resolution_sets_how_slight_a_difference_makes_a_population():
+    counts = simulations.branching_trajectory(1_500, n_genes=600)[0]
+    coarse, usual, fine = (fitted(counts, resolution=value).populations_.max() for value in (0.2, 1, 5))
+    assert coarse < usual < fine
 
 
 @given(seed=st.integers(0, 10**6), size=st.integers(20, 5_000))

@@ -16,7 +16,16 @@ PUBLIC = {
     for module in (ufs_scale, datasets, design, evaluation, report)
     for name in module.__all__
 }
-ONLY_RETURNED = ("LazyMatrix", "SimulatedCounts", "Explanation", "Validation", "Assessment", "Comparison", "Tuning")
+ONLY_RETURNED = (
+    "LazyMatrix",
+    "SimulatedCounts",
+    "Explanation",
+    "Validation",
+    "Assessment",
+    "Comparison",
+    "Tuning",
+    "Summary",
+)
 
 
 def arguments(function):

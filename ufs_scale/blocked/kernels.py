@@ -177,8 +177,12 @@ def _by_row(operation: np.ufunc, values: np.ndarray, starts: np.ndarray, results
 
 
 def log_normalise(block: Block, columns: np.ndarray | None = None) -> Block:
-    scaled = scaled_to_library(block, columns)
-    return log1p(scaled) if isinstance(scaled, np.ndarray) else with_values(scaled, log1p(scaled.data))
+    return logged(scaled_to_library(block, columns))
+
+
+def logged(scratch: Block) -> Block:
+    """Overwrite the argument with its log1p."""
+    return log1p(scratch) if isinstance(scratch, np.ndarray) else with_values(scratch, log1p(scratch.data))
 
 
 def scaled_to_library(block: Block, columns: np.ndarray | None = None) -> Block:

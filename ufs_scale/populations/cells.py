@@ -81,8 +81,9 @@ class CountSpace(NamedTuple):
 
     def features(self, cells: Cells) -> sp.csr_array:
         """Scaling to the typical depth, not to 10,000, keeps the step from no count to one from dominating."""
-        scaled = kernels.to_sparse(kernels.scaled_rows(cells.values, np.float32(self.typical_total) / cells.totals))
-        return kernels.with_values(scaled, kernels.log1p(scaled.data))
+        return kernels.to_sparse(
+            kernels.logged(kernels.scaled_rows(cells.values, np.float32(self.typical_total) / cells.totals))
+        )
 
     def depths(self, cells: Cells) -> np.ndarray:
         return np.log(cells.totals / np.float32(self.typical_total))

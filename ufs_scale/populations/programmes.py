@@ -17,12 +17,24 @@ def programme_genes(cells: Cells, groups: list[np.ndarray], space: CountSpace, n
         return is_marked
     genes = space.telling_genes(cells, np.concatenate(groups), ~is_marked, _GENES)
 
-    def axes(rows: np.ndarray) -> np.ndarray:
-        some = cells.narrowed(genes, rows[:: -(-len(rows) // (4 * settings.CELLS_A_GROUP))])
-        return components(some, genes, space, n_batches, settings.AXES_A_GROUP, scaling=0).view.loadings.T
-
-    _, lengths, directions = np.linalg.svd(np.vstack(list(map(axes, large))), full_matrices=False)
+    large = [rows[:: -(-len(rows) // (4 * settings.CELLS_A_GROUP))] for rows in large]
+    found = [
+        components(cells.narrowed(genes, rows), genes, space, n_batches, settings.AXES_A_GROUP, 0) for rows in large
+    ]
+    _, lengths, directions = np.linalg.svd(np.vstack([each.view.loadings.T for each in found]), full_matrices=False)
     recurring = directions[np.square(lengths) > len(large) / 2]
-    # With three times their even share of those directions.
-    is_marked[genes] = np.square(recurring).sum(axis=0) > 3 * len(recurring) / len(genes)
-    return is_marked
+    if not recurring.size:
+        return is_marked
+    scores = [each.residuals @ recurring.T for each in found]
+    return _explained([cells.take(rows) for rows in large], scores, space) > settings.FOLLOWS
+
+
+def _explained(groups: list[Cells], scores: list[np.ndarray], space: CountSpace) -> np.ndarray:
+    """Return the share of each gene's variance inside the groups that the scores explain, less what chance gives."""
+    products, squares, n = 0.0, 1e-9, sum(map(len, scores))
+    for cells, own in zip(groups, scores, strict=True):
+        values = space.features(cells)
+        products += values.T @ own
+        squares += values.power(2).sum(axis=0) - np.square(values.sum(axis=0)) / len(own)
+    gram = np.vstack(scores).T @ np.vstack(scores)
+    return (products @ np.linalg.pinv(gram) * products).sum(axis=1) / squares - (len(gram) + settings.CHANCE) / n

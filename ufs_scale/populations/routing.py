@@ -84,11 +84,10 @@ def _descend(
                 values[n_seen], places[n_seen] = cell[np.uint32(genes[at])], start
                 n_seen += np.uint64(values[n_seen] != 0)
                 start += np.uint64(count)
-            for plane in range(count):
-                height = heights[plane]
-                for seen in range(np.uint64(0), n_seen):
-                    height += values[seen] * loadings[places[seen] + np.uint64(plane)]
-                heights[plane] = height
+            for seen in range(np.uint64(0), n_seen):
+                value, place = values[seen], places[seen]
+                for plane in range(np.uint64(0), np.uint64(count)):
+                    heights[plane] += value * loadings[place + plane]
             node = 1 + first + heights[:count].argmax()
         leaves[row] = leaf[node]
         for at in range(np.uint64(indptr[row]), np.uint64(indptr[row + 1])):

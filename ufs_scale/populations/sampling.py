@@ -7,6 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ufs_scale.blocked import kernels, tall
+from ufs_scale.blocked.heap import release_freed_memory
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
@@ -46,6 +47,7 @@ def drawn(draw: Draw, values: Tall, batch: Tall, space: Space, engine: Engine) -
     is_kept &= lots < final
     for at, own in enumerate(np.split(is_kept, np.cumsum([len(piece[1]) for piece in pieces])[:-1])):
         pieces[at] = pieces[at][0].take(np.flatnonzero(own))
+    release_freed_memory()
     counts, totals, batches, _ = zip(*pieces, strict=True)
     return Cells(
         kernels.to_sparse(kernels.stack(counts)), np.concatenate(totals), np.concatenate(batches), 1 / final[is_kept]
@@ -63,7 +65,8 @@ def _drawn(draw: Draw, space: Space, block: Block, batch: np.ndarray, numbers: n
 
 def lots_of(numbers: np.ndarray, seed: int) -> np.ndarray:
     """Take a run of row numbers, and return a uniform number for each that does not depend on the blocks."""
-    stream = np.random.PCG64(seed).advance(int(numbers[0]) if len(numbers) else 0)
+    # A stream of our own: simulated or shuffled rows may follow the one that a plain seed gives.
+    stream = np.random.PCG64([seed, *b"lots"]).advance(int(numbers[0]) if len(numbers) else 0)
     return np.random.Generator(stream).random(len(numbers))
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ufs_scale.blocked import kernels
+from ufs_scale.blocked.heap import release_freed_memory
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.populations import settings
@@ -47,8 +48,10 @@ def search(
             n_pilot * np.clip(settings.MOST_SAMPLE_ENTRIES / max(pilot.values.nnz, 1), 0.5, settings.SAMPLE_PILOTS)
         )
         first = grow(pilot, space, n_batches, 1.0, settings.FIRST_LEAVES, engine)
+        release_freed_memory()
         weighted = pilot._replace(weights=np.full(n_pilot, values.shape[0] / n_pilot))
         cells = drawn(planned(weighted, first, space, size, seed + 1), values, batch, space, engine)
+        release_freed_memory()
     tree = grow(cells, space, n_batches, resolution, settings.MOST_POPULATIONS, engine)
     return Found(cells, tree.leaves, tree.routes, _from_leaves(cells, tree, space, n_batches, resolution))
 

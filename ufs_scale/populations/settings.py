@@ -27,6 +27,8 @@ MIXED = 0.2
 # Programmes
 FEWEST_GROUPS, CELLS_A_GROUP, AXES_A_GROUP = 5, 100, 6
 """A programme is among this many leading axes in most groups of this size, if there are so many groups."""
+FOLLOWS = 0.02
+"""A gene belongs to the programmes if they explain this share of its variance inside the groups."""
 
 # Signatures
 SELDOM, TOGETHER = 0.015, 0.45

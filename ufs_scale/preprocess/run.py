@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from ufs_scale._progress import announce, log
 from ufs_scale.blocked import nested, records
+from ufs_scale.blocked.heap import release_freed_memory
 from ufs_scale.blocked.keys import digest
 from ufs_scale.blocked.passes import Engine, setting
 
@@ -39,6 +40,7 @@ class Run:
     @contextmanager
     def timed(self, name: str, quiet: bool = False) -> Iterator[None]:
         before, started, passes = self._total(), time.perf_counter(), self.engine.n_passes
+        release_freed_memory()
         self._running.append(name)
         announce(name)
         yield

@@ -39,7 +39,7 @@ def scan(values: Tall, pilot_size: int, seed: int, feature_names: np.ndarray | N
 
 def redrawn(first: Scan, values: Tall, chances: np.ndarray, groups: np.ndarray, seed: int, engine: Engine) -> Scan:
     """One pass: draw another pilot, in which each row has the chance of its group."""
-    rows = np.flatnonzero(np.random.default_rng(seed).random(len(groups), np.float32) < chances[groups])
+    rows = np.flatnonzero(np.random.default_rng([seed, *b"lots"]).random(len(groups), np.float32) < chances[groups])
     pieces = engine.map(_compact_rows, values, tall.per_block(tall.rows_by_block(rows, values), values))
     return first._replace(pilot_rows=rows, pilot=kernels.stack(pieces))
 

@@ -8,6 +8,7 @@ import numpy as np
 from ufs_scale._errors import InputError
 from ufs_scale._progress import log
 from ufs_scale.blocked import kernels, tall
+from ufs_scale.blocked.heap import release_freed_memory
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.populations import search
 from ufs_scale.populations.cells import CountSpace
@@ -85,6 +86,7 @@ def _contents(samples: Samples, recipe: Recipe, seed: int) -> Contents:
     with run.timed("sums"):
         arrays = samples.batch, tall.row_numbers(samples.values), placing.points, leaves, labels and labels.codes
         pieces, summed = run.engine.map_and_sum(last_pass.run, samples.values, *arrays)
+        release_freed_memory()
         listed = Listed._make(None if part[0] is None else kernels.stack(part) for part in zip(*pieces, strict=True))
     del pieces
     screen = screen_from(summed.screen, origin, mean_square_count, n_signals)

@@ -1,6 +1,6 @@
 """Sums over groups of cells, and the means and variances that follow from them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,9 @@ class GroupSums(NamedTuple):
     def of_groups(self, columns: np.ndarray) -> np.ndarray:
         """Return the three sums in some of their columns, with the sets of batches added up."""
         shape = len(self.make_up), self.sums.shape[0] // len(self.make_up), len(columns)
-        return np.array([kernels.to_dense(part[:, columns]).reshape(shape).sum(axis=1) for part in self[:3]])
+        return np.array(
+            [kernels.to_dense(part[:, columns]).reshape(shape).sum(axis=1, dtype=float) for part in self[:3]]
+        )
 
 
 class GroupMoments(NamedTuple):
@@ -57,12 +59,20 @@ def group_sums(
     n_groups, n_batches = shape[0] + 1, shape[1]
     n_sets = int(np.clip(MOST_ROWS // n_groups, 1, n_batches))
     rows = (groups + 1) * n_sets + batch % n_sets, n_groups * n_sets
-    values, origin = normalization.normalised(block, columns), origin[columns]
-    sums = kernels.compact_group_sums(values, *rows, origin)
-    squares, levels = kernels.group_squares(values, *rows, origin, kernels.compact_group_sums), 0 * sums
-    if normalization.counting is not None:
-        levels = kernels.compact_group_sums(normalization.per_ten_thousand(block, columns), *rows, 0 * origin)
-    return GroupSums(sums, squares, levels, kernels.cross_table(groups + 1, n_groups, batch, n_batches))
+
+    def summed(values: Block, *where: Any) -> Block:
+        return kernels.cast(kernels.compact_group_sums(values, *where), values.dtype)
+
+    linear, origin = normalization.counting and normalization.per_ten_thousand(block, columns), origin[columns]
+    levels = None if linear is None else summed(linear, *rows, 0 * origin)
+    values = (
+        kernels.logged(linear)
+        if normalization.is_log and linear is not None
+        else normalization.normalised(block, columns)
+    )
+    sums, squares = summed(values, *rows, origin), kernels.group_squares(values, *rows, origin, summed)
+    make_up = kernels.cross_table(groups + 1, n_groups, batch, n_batches)
+    return GroupSums(sums, squares, 0 * sums if levels is None else levels, make_up)
 
 
 def group_moments(totals: np.ndarray, make_up: np.ndarray, overall: Moments, columns: np.ndarray) -> GroupMoments:

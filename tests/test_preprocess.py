@@ -20,19 +20,21 @@ def surveyed(X, batch=None, **parameters):
     selector, matrix = SpectralPanel(random_state=0, **parameters), as_matrix(X)
     given = checked_given(matrix, selector._request(matrix).excluded, batch, None, None)
     samples = usable_samples(Run(engine := Engine()), matrix, given, selector._reading(matrix))
-    screen = plain_structure(samples).screen
-    return screen._replace(clusters=engine.gather(screen.clusters))
+    screened = plain_structure(samples).screened
+    return SimpleNamespace(**screened.screen._asdict(), metacells=engine.gather(screened.metacells))
 
 
 @pytest.mark.parametrize("n_batches", [1, 4])
-def test_the_screen_is_the_share_of_variance_between_micro_clusters(cells, n_batches, small_blocks):
+def test_the_screen_is_the_share_of_variance_between_metacells(cells, n_batches, small_blocks):
     batch, X = np.arange(600) % n_batches, log_normalised(cells.counts)
     screen = surveyed(cells.counts.astype(np.float64), batch, normalize="log", pilot_size=200, exclude=range(100))
     within = X - np.array([X[batch == b].mean(axis=0) for b in range(n_batches)])[batch]
-    smooth = np.array([within[screen.clusters == c].mean(axis=0) for c in screen.clusters])
-    assert_allclose(np.square(screen.between).sum(axis=0), smooth.var(axis=0)[screen.within_batches > 0], atol=1e-12)
-    assert_allclose(screen.variance, X.var(axis=0), atol=1e-12)
-    assert_allclose(screen.within_batches, within.var(axis=0), atol=1e-12)
+    smooth = np.array([within[screen.metacells == c].mean(axis=0) for c in screen.metacells])
+    assert_allclose(
+        np.square(screen.between).sum(axis=0), smooth.var(axis=0)[screen.moments.within_batches > 0], atol=1e-12
+    )
+    assert_allclose(screen.moments.variance, X.var(axis=0), atol=1e-12)
+    assert_allclose(screen.moments.within_batches, within.var(axis=0), atol=1e-12)
     assert_allclose(
         screen.scores[cells.is_marker], (smooth.var(axis=0) / (X.var(axis=0) + 1e-30))[cells.is_marker], rtol=0.05
     )
@@ -55,7 +57,7 @@ FORMS = {
     "counts": (lambda X, rng: X, True),
     "CPM or TPM": (lambda X, rng: X / X.sum(axis=1, keepdims=True), True),
     "TPM or FPKM": (lambda X, rng: X * rng.uniform(0.2, 5, X.shape[1]), True),
-    "already log": (lambda X, rng: np.log2(1 + X), False),
+    "already log": (lambda X, rng: np.log2(1 + X * rng.uniform(0.2, 5, X.shape[1])), False),
     "log-normalised": (
         lambda X, rng: rng.permuted(np.tile(rng.uniform(2, 13, X.shape[1]), (len(X), 1)), axis=1),
         False,
@@ -84,7 +86,8 @@ def test_scaled_data_gives_the_markers(cells):
 
 
 def test_the_markers_of_a_population_are_not_scaled_down_as_a_programme():
-    found = SimpleNamespace(n_populations=200, scores=np.array([0, 0.5, 12]), programme_shares=np.array([0, 0.4, 0.4]))
-    screen = SimpleNamespace(within_batches=np.ones(3), scores=np.ones(3), is_count_like=True)
-    problem = Problem(SimpleNamespace(populations=found, screen=screen), None, np.arange(3), *[None] * 4)
-    np.testing.assert_allclose(problem._scale("signal", 0), [1, 1 / 5, 1])
+    found = SimpleNamespace(standing_out=np.array([0, 0.5, 12]), is_programme=np.array([False, True, True]))
+    screen = SimpleNamespace(moments=SimpleNamespace(within_batches=np.ones(3)), scores=np.ones(3), is_count_like=True)
+    structure = SimpleNamespace(populations=found, screened=SimpleNamespace(screen=screen))
+    first, programme, marker = Problem(structure, None, np.arange(3), *[None] * 4)._scale("signal", 0)
+    assert first == marker > 3 * programme
