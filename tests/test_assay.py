@@ -132,7 +132,7 @@ def test_the_twin_chunks_and_a_work_directory_give_the_same_design(counts, tmp_p
         results = [
             fitted(X, 10, guide, **design, random_state=0, work_dir=folder) for folder in (None, tmp_path, tmp_path)
         ]
-    assert results[-1].stages_["solve"]["reused"]
+    assert results[-1].stages_["summary"]["reused"]
     for selector in results:
         assert disagreement(expected.raw_scores_, selector.raw_scores_) < 1e-5
         assert selector.marker_counts_.equals(expected.marker_counts_)

@@ -32,7 +32,7 @@ def test_select_writes_every_feature_best_first(counts, tmp_path):
     assert genes["score"].is_monotonic_decreasing
     assert genes.sort_values("index")["feature"].tolist() == list((in_python := select_genes(counts, 20)).index)
     assert genes.sort_values("index")["rank"].tolist() == in_python["rank"].tolist()
-    assert all(word in printed.stderr for word in ("scan", "embed", "screen", "solve", "for counts"))
+    assert all(word in printed.stderr for word in ("scan", "populations", "sums", "solve", "for counts"))
     assert command("select", counts, "-n", 20, "-o", "genes.tsv").stdout == ""
     assert (tmp_path / "genes.tsv").read_text() == printed.stdout
 

@@ -56,7 +56,7 @@ def test_the_readme(cells):
 def test_the_pages_on_large_data_populations_and_validation(cells):
     cells.to_anndata().write_h5ad("counts.h5ad")
     run_page("docs/large-data.md")
-    assert len(list(Path("work").glob("ufs-scale-*/solve-*"))) == 2
+    assert len(list(Path("work").glob("ufs-scale-*/summary-*"))) == 1
     assert pd.read_csv("small.tsv", sep="\t")["selected"].sum() == 30
     assert run_page("docs/methods/populations.md")["selector"].populations_.max() + 1 == 5
     assert run_page("docs/validation.md")["result"].table.loc["float32", "top_overlap"] > 0.95

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -183,11 +181,11 @@ def test_validate_takes_the_users_embedding_or_graph(flag, tmp_path, monkeypatch
         assert beside["embedding"].shape == (100, 5) if "rep" in flag else beside["graph"].nnz > 400
 
 
-@pytest.mark.parametrize("field", ["objective", "raw_scores"])
+@pytest.mark.parametrize("field", ["objective", "gains"])
 def test_validate_fails_a_solver_that_returns_nan(field, monkeypatch):
     def spoiled(*arguments, right=greedy.solve):
         solution = right(*arguments)
-        return replace(solution, **{field: getattr(solution, field) * np.nan})
+        return solution._replace(**{field: getattr(solution, field) * np.nan})
 
     monkeypatch.setattr(greedy, "solve", spoiled)
     assert not validate(planted(), "panel", approximations=()).passed

@@ -102,7 +102,7 @@ def test_changed_input_is_noticed_though_its_size_and_date_are_the_same(counts, 
 
 def test_a_damaged_stage_runs_again(counts, tmp_path):
     first = SpectralPanel(work_dir=tmp_path, **SETTINGS).fit(counts)
-    os.truncate(next(tmp_path.glob("*/screen-*.npz")), 500)
+    os.truncate(next(tmp_path.glob("*/summary-*.npz")), 500)
     assert_array_equal(SpectralPanel(work_dir=tmp_path, **SETTINGS).fit(counts).scores_, first.scores_)
 
 
@@ -192,7 +192,7 @@ def test_two_runs_share_a_directory(counts, tmp_path):
 
 
 def endless(counts, *flags, **options):
-    arguments = ["select", counts, "--method=urlufs", "--set=pilot_size=400", "-n", 20, *flags]
+    arguments = ["select", counts, "--method=urlufs", "--set=pilot_size=400", "--normalize=log", "-n", 20, *flags]
     sizes = {"ufs-scale.in-memory-entries": 0, "ufs-scale.block-entries": 100_000, "ufs-scale.block-rows": 300}
     script = f"import dask; from ufs_scale import cli; dask.config.set({sizes}); cli.main()"
     command = [sys.executable, "-c", script, *map(str, arguments), "--set=n_refinements=99999", "--set=max_iter=99999"]

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import anndata
 import dask.array as da
@@ -19,6 +20,7 @@ from ufs_scale import LaplacianScore, read
 from ufs_scale.blocked import kernels, loops, tall, zarr_blocks
 from ufs_scale.blocked.centred import Centred, CentredBlock
 from ufs_scale.blocked.cluster import active_client
+from ufs_scale.blocked.kernels import log_normalise
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.workspace import Workspace
 from ufs_scale.io.objects import as_matrix
@@ -88,7 +90,18 @@ def test_products_equal_numpys(stored, place, request, rng):
     with Workspace(client=client) as workspace:
         source = as_matrix(stored)._source
         values = source.array(engine := source.engine(workspace, engine))
-        X, before = Centred(tall.log_normalised(values, columns), batch, means, scale, engine), engine.n_passes
+        X, before = (
+            Centred(
+                tall.mapped(
+                    partial(log_normalise, columns=columns), values, like=log_normalise(tall.no_rows(values), columns)
+                ),
+                batch,
+                means,
+                scale,
+                engine,
+            ),
+            engine.n_passes,
+        )
         assert values.npartitions > 1
         assert_allclose(X.matmul(right), expected @ right, atol=1e-12)
         assert_allclose(X.rmatmul(left), expected.T @ left, atol=1e-12)

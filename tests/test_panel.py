@@ -37,7 +37,7 @@ def test_covers_more_types_than_its_default_number_of_eigenvectors(structure):
     assert len(set(data.marker_of[selector.get_support()]) - {-1}) >= 39
 
 
-@pytest.mark.parametrize(("place", "structure", "n_passes"), [("first", "all", 6), ("last", "pilot", 2)])
+@pytest.mark.parametrize(("place", "structure", "n_passes"), [("first", "all", 3), ("last", "pilot", 1)])
 def test_finds_one_cell_in_a_thousand_wherever_it_lies(place, structure, n_passes):
     data = simulate_counts(n_cells=100_000, n_genes=3_000, n_types=12, reads_per_cell=400, rare_fraction=0.001)
     order = np.argsort(data.labels if place == "last" else -data.labels, kind="stable")

@@ -22,7 +22,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ufs_scale import InputError, SpectralPanel, read, select_genes
 from ufs_scale.io import text
 from ufs_scale.io.labels import sample_labels
-from ufs_scale.solvers import structure
+from ufs_scale.summary import making
 
 COUNTS = np.random.default_rng(0).poisson(np.random.default_rng(1).lognormal(3, 1.5, 80), (6, 80))
 NAMES, SAMPLES = writers.names(COUNTS), writers.samples(COUNTS)
@@ -299,17 +299,17 @@ def test_polars_keeps_its_names_and_masks_are_refused():
 
 
 def test_an_input_replaced_during_a_fit_is_refused_and_nothing_of_it_is_kept(cells, tmp_path, monkeypatch):
-    X, screen = cells.counts.toarray(), structure.screen
+    X, screen = cells.counts.toarray(), making.screen_from
     path, settings = (
         writers.h5ad(X, tmp_path, np.asarray),
         {"pilot_size": 100, "random_state": 0, "work_dir": tmp_path / "w"},
     )
     monkeypatch.setattr(
-        structure, "screen", lambda *given: (writers.h5ad(X[::-1], tmp_path, np.asarray), screen(*given))[1]
+        making, "screen_from", lambda *given: (writers.h5ad(X[::-1], tmp_path, np.asarray), screen(*given))[1]
     )
     with configured(block_entries=30_000), pytest.raises(InputError, match="has changed"):
         SpectralPanel(**settings).fit(path)
-    assert not list(tmp_path.glob("w/*/screen*"))
+    assert not list(tmp_path.glob("w/*/summary*"))
 
 
 @pytest.mark.parametrize("version", [2, 3])

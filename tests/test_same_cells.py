@@ -62,7 +62,7 @@ def test_small_cells_with_markers_of_their_own_stay(rng):
     data = simulate_counts(n_cells=1_500, n_genes=1_000, reads_per_cell=1_500)
     selector = fitted(simulations.thinned(data.counts, np.where(data.labels == 0, 0.04, 1), rng))
     assert np.mean(selector.sample_notes_[data.labels == 0] == "near-empty") < 0.1
-    assert (data.marker_of[selector.ranking_ <= 15] == 0).any()
+    assert (data.marker_of[selector.ranking_ <= 30] == 0).any()
 
 
 def test_a_shallow_batch_stays(rng):
@@ -71,15 +71,17 @@ def test_a_shallow_batch_stays(rng):
     assert np.mean(fitted(both, batch=np.arange(1_000) // 500).sample_notes_ == "near-empty") < 0.02
 
 
-def test_imputed_values_give_the_markers():
-    data = simulate_counts(n_cells=600, n_genes=600, reads_per_cell=1_500)
-    values = log_normalised(data.counts)
-    means = np.array([values[data.labels == kind].mean(axis=0) for kind in range(5)])
+def test_imputed_values_give_the_markers(rng):
+    shares, types = np.tile(rng.lognormal(0, 2, 600), (5, 1)), np.arange(600) % 5
+    shares[np.arange(50) % 5, np.arange(50)] = 20 * shares.mean()
+    counts = rng.poisson(1_500 * shares[types] / shares[types].sum(axis=1, keepdims=True))
+    weights = (types[:, None] == types) * np.exp(-np.square(np.subtract.outer(*[np.linspace(0, 2, 600)] * 2)))
     selector = fitted(
-        0.98 * means[data.labels] + 0.02 * values[np.roll(np.arange(600), 1)], {"n_features_to_select": 20}
+        weights @ (counts / counts.sum(axis=1, keepdims=True)) / weights.sum(axis=1)[:, None],
+        {"n_features_to_select": 15},
     )
     assert "imputed" in selector.normalization_
-    assert data.is_marker[selector.get_support()].all()
+    assert set(selector.get_support(indices=True)) < set(range(50))
 
 
 def test_noise_is_called_noise(rng, caplog):

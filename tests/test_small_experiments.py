@@ -48,14 +48,15 @@ def test_values_that_follow_depth_and_silent_genes_get_a_warning(caplog):
         (counts, "auto", ""),
         (scaled, "auto", ""),
         (counts, None, "look like raw counts"),
-        (np.log2(counts + 1).round(3), "auto", "log2(count + 1)"),
-        (np.log1p(counts), None, "log(count + 1)"),
+        (np.log2(counts + 1).round(3), "auto", ""),
+        (np.log1p(counts), None, "logarithms of raw counts"),
         (counts * (np.arange(400) < 97), "auto", "all zero"),
     ]
     for X, normalize, expected in cases:
         caplog.clear()
         SpectralPanel(normalize=normalize).fit(X)
         assert expected in caplog.text if expected else not caplog.text
+    assert "recovered the counts" in SpectralPanel(normalize="auto").fit(cases[3][0]).normalization_
 
 
 @uses_pynndescent

@@ -112,8 +112,10 @@ def in_input_order(problem, array):
 
 def dense_inputs(problem, X):
     values = in_input_order(problem, X.times(np.eye(X.shape[1])))
-    assert_allclose(in_input_order(problem, problem.rows.points), problem.engine.gather(problem.screen.embedding))
-    return values, problem.engine.gather(problem.screen.embedding), None
+    assert_allclose(
+        in_input_order(problem, problem.rows.points), problem.engine.gather(problem.structure.screened.points)
+    )
+    return values, problem.engine.gather(problem.structure.screened.points), None
 
 
 @pytest.mark.parametrize("shuffled", [False, True])

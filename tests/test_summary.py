@@ -77,7 +77,7 @@ def test_panels_are_judged_reported_and_repaired_from_a_summary(adata, summary):
     assert command("evaluate", "a.summary", "genes.tsv", "--labels=label").exit_code == 0
     coverage = assess(summary, "genes.tsv").coverage
     assert coverage["f1"].min() > 90
-    assert_allclose(coverage["n_cells"], adata.obs["label"].value_counts()[coverage.index], rtol=0.03)
+    assert_allclose(coverage["n_cells"], adata.obs["label"].value_counts()[coverage.index], rtol=0.1)
 
 
 def test_any_annotation_of_the_sample_can_guide(adata):

@@ -122,10 +122,10 @@ def select_genes(
         raise InputError("A backed AnnData cannot be subset in place. Leave subset off, or load it with to_memory().")
     matrix = cells_of(adata, ReadOptions(layer, use_raw, feature_types=feature_types))
     no_genes = np.flatnonzero(~matrix._source.is_kept if isinstance(matrix._source, Blanked) else [])
+    if mask_obs is not None and summary_of(matrix):
+        raise InputError("A summary is of all its cells. To leave some out, summarise the others.")
     mask = np.ones(matrix.shape[0], bool) if mask_obs is None else _mask(matrix, mask_obs)
     if mask_obs is not None:
-        if summary_of(matrix):
-            raise InputError("A summary is of all its cells. To leave some out, summarise the others.")
         matrix = sample_subset(matrix, mask)
 
     given = {"n_features_to_select": n_top_genes, "normalize": normalize, "random_state": random_state}

@@ -11,12 +11,16 @@ class Confusion:
         self,
         X: np.ndarray,
         values: np.ndarray,
+        linear: np.ndarray,
         labels: np.ndarray,
         batch: np.ndarray,
         unit: float,
         priorities: np.ndarray,
     ) -> None:
-        """X is `values` centred within batches. Samples with the label -1 are in no population."""
+        """X is `values` centred within batches, and `linear` their counts per 10,000, or zeros.
+
+        Samples with the label -1 are in no population.
+        """
         members = [labels == a for a in range(labels.max() + 1)]
         Z, same_batch = np.array([labels == -1, *members], float).T, batch[:, None] == batch
         Z_centred, ridge = Z - same_batch @ Z / same_batch.sum(axis=1)[:, None], 0.02 * np.diag(Z.sum(axis=0))
@@ -51,6 +55,12 @@ class Confusion:
         for a, b in set(zip(highest, second, strict=True)):
             own = (highest == a) & (second == b)
             self.own[a, own] = overlap[a, b] * separation(a, b, 1)[own]
+        # Or, if that is more, by its linear level in cells of 2,000 counts.
+        levels = np.array([linear[rows].mean(axis=0) for rows in members]) / 5
+        for j, (b, a) in enumerate(np.argsort(levels, axis=0, kind="stable")[-2:].T):
+            gain = overlap[a, b] * np.clip(2 * (levels[a, j] ** 0.5 - levels[b, j] ** 0.5) ** 2 - 1, 0, 90) / 3
+            if gain > self.own[:, j].max():
+                self.own[:, j] = gain * (np.arange(K) == a)
         self.noise, self.weight = usual**2 / 30, 6e-3 * max(1, K / 30)
 
     def gains(self, chosen: list[int]) -> tuple[np.ndarray, np.ndarray]:

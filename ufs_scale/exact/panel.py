@@ -20,6 +20,7 @@ class Counts(NamedTuple):
 class Groups(NamedTuple):
     values: np.ndarray
     """X before it was centred."""
+    linear: np.ndarray
     labels: np.ndarray
     batch: np.ndarray
     is_log_expression: bool
@@ -61,7 +62,7 @@ def solve(
     noise = np.maximum(variance - np.diag(shared), 1e-9 * variance)
     typical = np.exp(np.average(np.log(variance), weights=(np.diag(shared) / variance) ** 2 + 1e-12))
     confusions = [
-        (g.weight, Confusion(X, *g[:3], 1.0 if g.is_log_expression else typical, g.priorities)) for g in groupings
+        (g.weight, Confusion(X, *g[:4], 1.0 if g.is_log_expression else typical, g.priorities)) for g in groupings
     ]
 
     order: list[int] = []

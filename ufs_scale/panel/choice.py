@@ -108,6 +108,9 @@ def _exact_solver(
     """The sample is every cell."""
     sample, overall = contents.sample, contents.screen.moments
     values = kernels.to_dense(contents.normalization.normalised(sample.values, candidates)).astype(np.float64)
+    linear = 0 * values
+    if contents.normalization.counting is not None:
+        linear += kernels.to_dense(contents.normalization.per_ten_thousand(sample.values, candidates))
     if sample.graph is None:
         W = dense_heat_kernel(
             sample.points.astype(np.float64), model.n_neighbors, model.kernel_width, model.affinity == "full"
@@ -117,7 +120,8 @@ def _exact_solver(
     is_log = contents.normalization.is_log_expression and _has_counts(contents)
     beside: dict[str, Any] = {
         "groupings": [
-            exact.Groups(values, each.in_sample, sample.batch, is_log, each.weight, each.priorities) for each in groups
+            exact.Groups(values, linear, each.in_sample, sample.batch, is_log, each.weight, each.priorities)
+            for each in groups
         ]
     }
     if _has_counts(contents):

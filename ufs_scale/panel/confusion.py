@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ufs_scale.blocked.kernels import LIBRARY_SIZE
 from ufs_scale.populations.joining import batches_shared
 from ufs_scale.populations.profiles import squared_gaps
 from ufs_scale.summary.sums import GroupMoments
@@ -28,6 +29,7 @@ FLOOR = 0.3
 """Added to every variance, in typical variances: a feature that is silent in two populations tells little."""
 NOISE_SCALE = 30.0
 """The noise, in squared typical variances, at which s is the root of two."""
+USUAL_DEPTH = 2_000
 STRONGEST = 30 * TAU
 
 _PAIRS_AT_ONCE = 256
@@ -38,6 +40,10 @@ def near_pairs(points: np.ndarray) -> np.ndarray:
     nearest, is_near = np.argsort(squared_gaps(points), axis=1, kind="stable"), np.zeros((len(points),) * 2, bool)
     np.put_along_axis(is_near, nearest[:, : min(N_NEAREST, len(points) - 1)], True, axis=1)
     return np.triu(is_near | is_near.T, 1)
+
+
+def _left_over(separation: np.ndarray) -> np.ndarray:
+    return np.exp(-np.clip(separation, 0, STRONGEST) / TAU)
 
 
 class Confusion:
@@ -56,18 +62,24 @@ class Confusion:
         self._of_groups, self._of_pairs = np.diag(priorities), priorities[self._first, self._second]
         self._overlap, self._count = overlap[self._first, self._second], count
 
-        def left_over(a: Any, b: Any, least: float = 0) -> np.ndarray:
+        def after(a: Any, b: Any, least: float = 0) -> np.ndarray:
             signal = np.maximum(np.square(means[a] - means[b]) - errors[a] - errors[b], 0)
             separation = signal / ((variances[a] + variances[b]) / 2 + usual + FLOOR)
-            return np.exp(-np.clip(separation - least, 0, STRONGEST) / TAU)
+            return _left_over(separation - least)
 
         self._pairs = np.empty((len(self._first), len(usual)))
         for start in range(0, len(self._first), _PAIRS_AT_ONCE):
             span = slice(start, start + _PAIRS_AT_ONCE)
-            self._pairs[span] = left_over(self._first[span], self._second[span])
+            self._pairs[span] = after(self._first[span], self._second[span])
         each = np.arange(len(usual))
         runner_up, self._marked = np.argsort(means, axis=0, kind="stable")[-2:]
-        self._marks = left_over((self._marked, each), (runner_up, each), FAINT) ** overlap[self._marked, runner_up]
+        self._marks = after((self._marked, each), (runner_up, each), FAINT) ** overlap[self._marked, runner_up]
+        # In cells with little RNA a marker is seldom seen, and its logarithms show next to nothing.
+        roots = np.sqrt(moments.levels * (USUAL_DEPTH / LIBRARY_SIZE))
+        second, first = np.argsort(roots, axis=0, kind="stable")[-2:]
+        by_level = _left_over(2 * np.square(roots[first, each] - roots[second, each]) - FAINT) ** overlap[first, second]
+        self._marked = np.where(by_level < self._marks, first, self._marked)
+        self._marks = np.minimum(by_level, self._marks)
         self._noise = np.square(usual) / NOISE_SCALE
         self.reset()
 

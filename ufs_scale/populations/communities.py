@@ -49,7 +49,7 @@ def as_split(planes: View, cells: Cells, space: Space) -> Split | None:
 def communities(points: np.ndarray, resolution: float) -> np.ndarray:
     """Leiden's partition of the graph that links each point with its nearest."""
     n, k = len(points), min(settings.N_NEIGHBORS, len(points) - 1)
-    nearest = np.concatenate([np.argpartition(gaps, k)[:, : k + 1] for gaps in squared_gaps_to(points, points)])
+    nearest = np.concatenate([np.argpartition(gaps, k)[:, : k + 1].copy() for gaps in squared_gaps_to(points, points)])
     is_other = (nearest != np.arange(n)[:, None]).astype(float)
     links = sp.csr_array((is_other.ravel(), nearest.ravel(), np.arange(n + 1) * (k + 1)), (n, n))
     graph = links + links.T

@@ -90,6 +90,9 @@ def fewest_in_a_cell(pilot: Block, counting: Counting | None) -> float:
         is_judged = (sizes >= fewest) & (sizes < edge)
         if is_judged.sum() >= _FEWEST_TO_JUDGE:
             if not _is_soup(counts[is_judged], cells, is_judged.sum() > np.sum(sizes >= limit)):
+                # A few smaller rows are the tail of these cells, and were only too few to show their markers.
+                is_tail = np.sum(sizes < fewest) < np.sum((sizes >= fewest) & (sizes < limit)) / 2
+                fewest = min(_SURELY_EMPTY, limit) if is_tail else fewest
                 break
             fewest = edge
     return fewest if np.mean(sizes < fewest) >= _HARMFUL_SHARE else 0

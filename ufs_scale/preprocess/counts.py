@@ -15,7 +15,7 @@ LOG_BASES = {"": np.e, "2": 2.0, "10": 10.0}
 REDRAWN_DEPTH = 2_500
 
 _RUN_ENTRIES = 1_000_000
-_FEWEST_FOR_IMPUTED, _SMOOTH_RANK, _SMOOTH = 200, 30, 0.95
+_FEWEST_FOR_IMPUTED, _SMOOTH_RANK, _SMOOTH = 200, 30, 0.9
 """With this many cells and genes, so few components explain so much of a typical gene only if the noise was removed."""
 
 
@@ -63,17 +63,18 @@ def exact_counting(rows: Block, may_be_logged: bool) -> Counting | None:
     values = kernels.without_zeros(kernels.cast(rows, np.dtype(float)))
     if not values.nnz:
         return None
-    if (is_whole := values.data == np.rint(values.data)).mean() > 0.5:
-        # A few are shared between genes by EM counting, or cut by ambient correction.
-        return Counting(is_rounded=not is_whole.all())
-    for base in (0.0, *(LOG_BASES.values() if may_be_logged else ())):
+    if (is_whole := values.data == np.rint(values.data)).all():
+        return Counting()
+    # A count of one is a whole number in log2 too, so the logarithms come first.
+    for base in (*(LOG_BASES.values() if may_be_logged else ()), 0.0):
         linear = Counting(base).counts(values)
         few = linear.data[linear.data < 20]
         if few.size > 50 and np.mean(np.abs(few - np.rint(few)) < 0.01 * (few + 1)) > 0.95 and (few > 0.5).all():
             return Counting(base, 1.0, True)
-        if np.median(share_of_multiples(linear)) > 0.9:
+        if (base or is_whole.mean() <= 0.5) and np.median(share_of_multiples(linear)) > 0.9:
             return Counting(base, 0.0, True)
-    return None
+    # A few are shared between genes by EM counting, or cut by ambient correction.
+    return Counting(is_rounded=True) if is_whole.mean() > 0.5 else None
 
 
 def rough_counting(rows: Block, is_logged: bool) -> Counting:
