@@ -7,6 +7,7 @@ validation:
 nav:
   - Quick start: index.md
   - Designing a spatial panel: panel-design.md
+  - Summaries: summary.md
   - Choosing a method: choosing.md
   - Tuning without labels: tuning.md
   - Large data and clusters: large-data.md

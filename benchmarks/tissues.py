@@ -41,7 +41,6 @@ SIZES, SIMULATED = (30, 100, 300, 2_000), "simulated"
 WITHOUT = {
     "Splits below the first": ("populations.settings.MOST_POPULATIONS", 1),
     "Joining inside a split": ("populations.settings.LEAST_SEPARATION", 0),
-    "Joining across branches": ("populations.settings.SAME_LEAVES", 0),
     "Doublets": ("populations.settings.MIXED", 0),
     "Programmes": ("populations.settings.FOLLOWS", 1),
     "Signatures": ("populations.settings.TOGETHER", 2),

@@ -53,6 +53,11 @@ def test_the_readme(cells):
     assert Path("report.html").exists()
 
 
+def test_the_page_on_summaries(cells):
+    cells.to_anndata().write_h5ad("counts.h5ad")
+    assert run_page("docs/summary.md")["genes"]["selected"].sum() == 50
+
+
 def test_the_pages_on_large_data_populations_and_validation(cells):
     cells.to_anndata().write_h5ad("counts.h5ad")
     run_page("docs/large-data.md")

@@ -288,8 +288,8 @@ def profiles_of(means, n_cells):
 def test_one_type_in_two_batches_is_joined_and_two_types_in_one_are_not(rng):
     first, other = rng.gamma(2, 2, (2, 200))
     profiles = profiles_of([first, first * rng.lognormal(0, 0.5, 200), other], [300] * 3)
-    assert join_leaves(profiles, np.array([[300, 0], [0, 300], [150, 150.0]]), 6).tolist() == [0, 0, 1]
-    assert join_leaves(profiles, np.full((3, 2), 150.0), 6).tolist() == [0, 1, 2]
+    assert join_leaves(profiles, np.array([[300, 0], [0, 300], [150, 150.0]])).tolist() == [0, 0, 1]
+    assert join_leaves(profiles, np.full((3, 2), 150.0)).tolist() == [0, 1, 2]
 
 
 def test_a_mixture_is_a_doublet_unless_it_has_a_gene_of_its_own(rng):

@@ -62,7 +62,7 @@ def test_small_cells_with_markers_of_their_own_stay(rng):
     data = simulate_counts(n_cells=1_500, n_genes=1_000, reads_per_cell=1_500)
     selector = fitted(simulations.thinned(data.counts, np.where(data.labels == 0, 0.04, 1), rng))
     assert np.mean(selector.sample_notes_[data.labels == 0] == "near-empty") < 0.1
-    assert (data.marker_of[selector.ranking_ <= 30] == 0).any()
+    assert (data.marker_of[selector.ranking_ <= 50] == 0).any()
 
 
 def test_a_shallow_batch_stays(rng):

@@ -69,5 +69,5 @@ class Confusion:
         terms = self.overlap * np.exp(-D / s)
         slopes = terms * (self.in_term.T @ (self.of_terms / (1 + self.in_term @ terms))) / s
         marking = (self.of_groups * np.exp(-self.own[:, chosen].sum(axis=1))) @ -np.expm1(-self.own)
-        signal = self.weight * slopes @ -np.expm1(-self.d) + 3e-3 * marking
+        signal = self.weight * slopes @ -np.expm1(-self.d) + 3e-3 * (1 + len(chosen) ** 2 / 3_600) * marking
         return signal, self.weight * self.noise * (slopes @ D) / (2 * s**2)

@@ -1,9 +1,9 @@
 """What a panel does for the populations: how well it tells each from its nearest others, and marks it.
 
-    confusion = WEIGHT sum_a log(1 + sum_b o_ab exp(-D_ab / (TAU s))) + OWN sum_a exp(-D_a / TAU)
+    confusion = WEIGHT sum_a log(1 + sum_b o_ab exp(-D_ab / (TAU s))) + OWN (1 + (k / ROOMY)^2) sum_a exp(-D_a / TAU)
 
 D_ab adds up the chosen features' d'^2 between a and b, D_a those between a and whichever other population is
-highest, and s grows with the noise that the features bring. docs/methods/panel.md has the reasons.
+highest, k is their number, and s grows with the noise that the features bring. docs/methods/panel.md has the reasons.
 """
 
 from typing import Any
@@ -18,6 +18,8 @@ from ufs_scale.summary.sums import GroupMoments
 TAU = 3.0
 OWN, FAINT = 3e-3, 1.0
 """The weight of a population without a marker of its own, and the d'^2 below which a feature is none."""
+ROOMY = 60
+"""In a panel of this size that weight has doubled, and it grows with the square: a small one has no room for them."""
 WEIGHT, FEW = 6e-3, 30
 """One confused population weighs this share of the targets' variance, and more in proportion once there are more
 than a few: the eigenvectors then cannot hold them."""
@@ -85,6 +87,7 @@ class Confusion:
 
     def reset(self) -> None:
         self._distances, self._unmarked, self._total_noise = np.zeros(len(self._first)), self._of_groups.copy(), 1.0
+        self._size = 0
 
     def gains(self) -> tuple[np.ndarray, np.ndarray]:
         """Return, to first order, what each feature's signal takes off the sum and what its noise adds."""
@@ -94,10 +97,11 @@ class Confusion:
         slopes = self._of_groups / (1 + rivals)
         weights = terms * (slopes[self._first] + slopes[self._second] + self._of_pairs / (1 + terms)) / stretch
         signal = self._weight * (weights.sum() - weights @ self._pairs)
-        signal += self._own_weight * self._unmarked[self._marked] * (1 - self._marks)
+        signal += self._own_weight * (1 + (self._size / ROOMY) ** 2) * self._unmarked[self._marked] * (1 - self._marks)
         return signal, self._weight * (weights @ self._distances) / (2 * self._total_noise) * self._noise
 
     def add(self, features: np.ndarray) -> None:
         self._distances -= np.log(self._pairs[:, features]).sum(axis=1)
+        self._size += len(features)
         self._total_noise += self._noise[features].sum()
         np.multiply.at(self._unmarked, self._marked[features], self._marks[features])

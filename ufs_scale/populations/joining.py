@@ -17,23 +17,20 @@ def batches_shared(make_up: np.ndarray) -> np.ndarray:
     return np.minimum((make_up @ make_up.T + 1) / (0.3 * by_chance + 1), 1)
 
 
-def join_leaves(profiles: Profiles, make_up: np.ndarray, least: float) -> np.ndarray:
-    """Return each leaf's population. One type may have gone down two branches, by chance or by its batch."""
+def join_leaves(profiles: Profiles, make_up: np.ndarray) -> np.ndarray:
+    """Return each leaf's population. One type may have gone down two branches, by its batch."""
     groups = np.arange(len(make_up))
     while groups.max() > 0:
-        joined, own_make_up = profiles.joined(groups), kernels.indicator(groups, groups.max() + 1).T @ make_up
-        levels, errors = joined.levels, 1 / np.maximum(joined.sizes, 1e-3)
-        gaps = squared_gaps(levels)
-        nearest, distances = np.argsort(gaps, axis=1, kind="stable")[:, : min(_NEAREST, len(gaps) - 1)], gaps + np.inf
-        for group, near in enumerate(nearest):
-            parts = joined.excess(levels[group], levels[near], (errors[group] + errors[near])[:, None])
-            distances[group, near] = parts.sum(axis=1) - least
-        distances[_one_type_in_two_batches(nearest, batches_shared(own_make_up))] = -least
+        own_make_up = kernels.indicator(groups, groups.max() + 1).T @ make_up
+        gaps = squared_gaps(profiles.joined(groups).levels)
+        nearest = np.argsort(gaps, axis=1, kind="stable")[:, : min(_NEAREST, len(gaps) - 1)]
+        is_one = np.zeros(gaps.shape, bool)
+        is_one[_one_type_in_two_batches(nearest, batches_shared(own_make_up))] = True
         is_tiny = own_make_up.sum(axis=1) < settings.SMALLEST_POPULATION  # it lost its cells to a signature
-        distances[is_tiny, nearest[is_tiny, 0]] = -least - 1
-        if not (distances < 0).any():
+        is_one[is_tiny, nearest[is_tiny, 0]] = True
+        if not is_one.any():
             break
-        groups = np.unique(_paired(distances, gaps)[groups], return_inverse=True)[1]
+        groups = np.unique(_paired(is_one, gaps)[groups], return_inverse=True)[1]
     return groups
 
 
@@ -45,11 +42,11 @@ def _one_type_in_two_batches(nearest: np.ndarray, shared: np.ndarray) -> tuple[n
     return firsts, partners[firsts]
 
 
-def _paired(distances: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+def _paired(is_one: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """Join the nearest pairs, each group at most once: a small leaf is near to several, and must not link them."""
-    target, is_used = np.arange(len(distances)), np.zeros(len(distances), bool)
-    firsts, seconds = np.nonzero(distances < 0)
-    for at in np.lexsort((gaps[firsts, seconds], distances[firsts, seconds])):
+    target, is_used = np.arange(len(gaps)), np.zeros(len(gaps), bool)
+    firsts, seconds = np.nonzero(is_one)
+    for at in np.argsort(gaps[firsts, seconds], kind="stable"):
         if not is_used[pair := [firsts[at], seconds[at]]].any():
             target[pair], is_used[pair] = min(pair), True
     return target
@@ -73,7 +70,7 @@ def doublet_parents(profiles: Profiles, n_cells: np.ndarray) -> np.ndarray:
         missed, *alone = (profiles.excess(levels[group], other, error) for other in (mixture, *levels[[first, second]]))
         # A gene that neither parent has makes a cell type, however well the rest fits.
         novelty = missed[levels[group] > 1.5 * np.maximum(levels[first], levels[second])].sum()
-        if novelty < settings.SAME_LEAVES and missed.sum() < settings.MIXED * min(part.sum() for part in alone):
+        if novelty < settings.LEAST_SEPARATION and missed.sum() < settings.MIXED * min(part.sum() for part in alone):
             parents[group] = first if share >= 0.5 else second
     return parents
 

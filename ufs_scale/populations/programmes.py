@@ -22,7 +22,7 @@ def programme_genes(cells: Cells, groups: list[np.ndarray], space: CountSpace, n
         components(cells.narrowed(genes, rows), genes, space, n_batches, settings.AXES_A_GROUP, 0) for rows in large
     ]
     _, lengths, directions = np.linalg.svd(np.vstack([each.view.loadings.T for each in found]), full_matrices=False)
-    recurring = directions[np.square(lengths) > len(large) / 2]
+    recurring = directions[np.square(lengths) > settings.RECURS * len(large)]
     if not recurring.size:
         return is_marked
     scores = [each.residuals @ recurring.T for each in found]

@@ -48,12 +48,13 @@ def search(
             n_pilot * np.clip(settings.MOST_SAMPLE_ENTRIES / max(pilot.values.nnz, 1), 0.5, settings.SAMPLE_PILOTS)
         )
         first = grow(pilot, space, n_batches, 1.0, settings.FIRST_LEAVES, engine)
-        release_freed_memory()
         weighted = pilot._replace(weights=np.full(n_pilot, values.shape[0] / n_pilot))
-        cells = drawn(planned(weighted, first, space, size, seed + 1), values, batch, space, engine)
+        plan = planned(weighted, first, space, size, seed + 1)
+        release_freed_memory()
+        cells = drawn(plan, values, batch, space, engine)
         release_freed_memory()
     tree = grow(cells, space, n_batches, resolution, settings.MOST_POPULATIONS, engine)
-    return Found(cells, tree.leaves, tree.routes, _from_leaves(cells, tree, space, n_batches, resolution))
+    return Found(cells, tree.leaves, tree.routes, _from_leaves(cells, tree, space, n_batches))
 
 
 def as_given(cells: Cells, clusters: np.ndarray, sizes: np.ndarray, space: Space) -> Found:
@@ -65,14 +66,12 @@ def as_given(cells: Cells, clusters: np.ndarray, sizes: np.ndarray, space: Space
     )
 
 
-def _from_leaves(cells: Cells, tree: Tree, space: Space, n_batches: int, resolution: float) -> Populations:
+def _from_leaves(cells: Cells, tree: Tree, space: Space, n_batches: int) -> Populations:
     n_leaves = tree.routes.n_leaves
     by_leaf, scores = describe(cells, tree.leaves, n_leaves, space)
     sizes = np.bincount(tree.leaves, cells.weights, n_leaves)
-    is_plain = ~tree.is_programme[by_leaf.genes]
-    plain = by_leaf._replace(genes=by_leaf.genes[is_plain], sums=by_leaf.sums[:, is_plain])
     make_up = kernels.cross_table(tree.leaves, n_leaves, cells.batch, n_batches)
-    joined = join_leaves(plain, make_up, settings.SAME_LEAVES / resolution)
+    joined = join_leaves(by_leaf, make_up)
     parents = doublet_parents(by_leaf.joined(joined), np.bincount(joined, sizes))[joined]
     is_pure, numbers = parents == joined, np.unique(parents, return_inverse=True)[1]
     pure = by_leaf._replace(sums=by_leaf.sums[is_pure], sizes=by_leaf.sizes[is_pure]).joined(numbers[is_pure])

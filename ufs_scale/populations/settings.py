@@ -15,19 +15,21 @@ ABOVE_NOISE, MOST_COMPONENTS = 1.07, 60
 N_NEIGHBORS = 10
 
 # Joining
-LEAST_SEPARATION = 8.0
+LEAST_SEPARATION = 7.0
 """The d'^2, summed over the genes, that keeps two communities apart. `resolution` divides it."""
 CHANCE = 12
 """Squared standard errors that a gene's difference may owe to chance. Among thousands, few have more."""
-SAME_LEAVES, SLIGHT_CHANGE = 6.0, 0.1
-"""The same for leaves of different branches, whose levels may also differ by this share for nothing."""
+SLIGHT_CHANGE = 0.1
+"""By this share a doublet's level may differ from the mixture's for nothing."""
 MIXED = 0.2
 """The most that a mixture of two populations may miss a doublet by, against what the nearer one alone misses."""
 
 # Programmes
 FEWEST_GROUPS, CELLS_A_GROUP, AXES_A_GROUP = 5, 100, 6
-"""A programme is among this many leading axes in most groups of this size, if there are so many groups."""
-FOLLOWS = 0.02
+"""A programme is among this many leading axes of groups of this size, if there are so many groups."""
+RECURS = 0.4
+"""In this share of those groups."""
+FOLLOWS = 0.03
 """A gene belongs to the programmes if they explain this share of its variance inside the groups."""
 
 # Signatures
@@ -38,5 +40,5 @@ SELDOM, TOGETHER = 0.015, 0.45
 SAMPLE_PILOTS, MOST_SAMPLE_ENTRIES = 1.5, 40_000_000
 FIRST_LEAVES = 100
 """The pilot's tree only has to show which cells fit none of its leaves."""
-LEAST_SURPRISE, MOST_SURPRISE = 3.0, 25.0
+LEAST_SURPRISE, MOST_SURPRISE = 6.0, 40.0
 """The part of one gene's deviance that counts towards a cell's surprise."""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ufs_scale.blocked.loops import compiled
+from ufs_scale.populations import settings
 from ufs_scale.populations.cells import Cells, CountSpace, Space
 from ufs_scale.populations.profiles import dispersion_inside
-from ufs_scale.populations.settings import LEAST_SURPRISE, MOST_SURPRISE, SMALLEST_SPLIT
 
 N_LEVELS = 256
 
@@ -29,7 +29,8 @@ class Expected(NamedTuple):
         if self.dispersion is None:
             surprise = np.square(values.toarray() - self.means[leaves]).sum(axis=1)
         else:
-            surprise = compiled(_surprise)(values.data, values.indices, values.indptr, cells.totals, leaves, *self)
+            arrays = values.data, values.indices, values.indptr, cells.totals, leaves
+            surprise = compiled(_surprise)(*arrays, *self, settings.LEAST_SURPRISE, settings.MOST_SURPRISE)
         return np.minimum(32 * np.log1p(surprise), N_LEVELS - 1).astype(np.int32)
 
 
@@ -38,7 +39,7 @@ def expectation(cells: Cells, leaves: np.ndarray, n_leaves: int, space: Space) -
     if not isinstance(space, CountSpace):
         return Expected(sums / np.maximum(totals, 1)[:, None], None)
     # A few average cells are added to each leaf, so that no gene is impossible in it.
-    dispersion, prior = dispersion_inside(cells, sums, totals), SMALLEST_SPLIT * space.typical_total
+    dispersion, prior = dispersion_inside(cells, sums, totals), settings.SMALLEST_SPLIT * space.typical_total
     sums += prior * (sums.sum(axis=0) + 0.5) / totals.sum()
     sums /= (totals + prior)[:, None]
     return Expected(sums, dispersion)
@@ -52,6 +53,8 @@ def _surprise(
     groups: np.ndarray,
     rates: np.ndarray,
     dispersion: np.ndarray,
+    least: float,
+    most: float,
 ) -> np.ndarray:
     sums, high = np.zeros(len(totals)), np.empty(len(dispersion) + 1, np.uint64)
     for row in np.argsort(groups):  # group by group, so that the rates stay in the cache
@@ -64,5 +67,5 @@ def _surprise(
             count, gene = data[at], np.uint32(indices[at])
             expected = own[gene] * total
             deviance = (count * np.log(max(count / expected, 1)) - max(count - expected, 0)) / dispersion[gene]
-            sums[row] += min(max(deviance, LEAST_SURPRISE), MOST_SURPRISE) - LEAST_SURPRISE
+            sums[row] += min(max(deviance, least), most) - least
     return sums

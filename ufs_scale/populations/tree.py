@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ufs_scale._progress import announce
+from ufs_scale.blocked.heap import release_freed_memory
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.populations import settings
 from ufs_scale.populations.cells import Cells, CountSpace, Space
@@ -65,6 +66,7 @@ def grow(cells: Cells, space: Space, n_batches: int, resolution: float, most_lea
             waiting += node.children
             nodes += node.children
 
+    release_freed_memory()
     # Cells that share a signature and nothing else are scattered by now, so their split goes above all others.
     if isinstance(space, CountSpace) and (
         found := find_signatures(cells, _flattened(root, n_batches)[1], space, n_batches)

@@ -1,6 +1,6 @@
 """Read a matrix into a summary: scan it, search for its populations, and go over all cells once more."""
 
-from functools import partial
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,10 @@ from ufs_scale._errors import InputError
 from ufs_scale._progress import log
 from ufs_scale.blocked import kernels, tall
 from ufs_scale.blocked.heap import release_freed_memory
+from ufs_scale.blocked.tall import Tall
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.populations import search
-from ufs_scale.populations.cells import CountSpace
-from ufs_scale.populations.lineage import lineage
+from ufs_scale.populations.lineage import Lineage, lineage
 from ufs_scale.populations.sampling import balanced_chances
 from ufs_scale.populations.search import Found
 from ufs_scale.preprocess.census import warn_of
@@ -23,7 +23,7 @@ from ufs_scale.preprocess.samples import Given, Reading, Samples, only_the_pilot
 from ufs_scale.preprocess.scan import redrawn
 from ufs_scale.preprocess.screen import metacell_centres, screen_from
 from ufs_scale.summary.last_pass import LastPass, Listed
-from ufs_scale.summary.placing import Placing, count_embedding, placed, placing_of
+from ufs_scale.summary.placing import Placing, embedded, placing_of
 from ufs_scale.summary.sums import GroupSums
 from ufs_scale.summary.value import NOTES, Contents, Grouping, Rows, Sample
 
@@ -42,83 +42,122 @@ class Recipe(NamedTuple):
     """Whether to look at the pilot alone, and for no populations."""
 
 
+class _Plan(NamedTuple):
+    """What the search leaves for the last pass."""
+
+    samples: Samples
+    last_pass: LastPass
+    points: Tall
+    leaves: np.ndarray | None
+    """These two are for every cell, if they are known already."""
+    populations: search.Populations
+    labels: Types | None
+    clusters: Types | None
+    mean_square_count: float
+    n_signals: int
+
+
 def contents_of(run: Run, matrix: LazyMatrix, given: Given, reading: Reading, recipe: Recipe) -> Contents:
     labelled = [types.codes >= 0 for types in (recipe.labels, recipe.clusters) if types]
-    samples = usable_samples(
-        run, matrix, given._replace(is_labelled=np.any(labelled, 0) if labelled else None), reading
-    )
+    given = given._replace(is_labelled=np.any(labelled, 0) if labelled else None)
+    samples = usable_samples(run, matrix, given, reading)
     warn_of(samples.census)
     key = run.key(samples.scan_key, samples.given, recipe, not samples.pilot_is_everything and reading.seed)
-    contents = run.stage("summary", key, Contents, partial(_contents, samples, recipe, reading.seed))
+
+    def compute() -> Contents:
+        nonlocal samples
+        plan = _plan(only_the_pilot(samples) if recipe.is_of_pilot else samples, recipe, reading.seed)
+        samples = plan.samples  # which lets go of the pilot
+        return _contents(plan, recipe)
+
+    contents = run.stage("summary", key, Contents, compute)
     if not contents.screen.n_signals and not contents.has_own_geometry and samples.shape[0] >= _FEWEST_FOR_STRUCTURE:
         log.warning("No structure was found: the features vary no more together than noise would make them.")
     return contents
 
 
-def _contents(samples: Samples, recipe: Recipe, seed: int) -> Contents:
-    samples = only_the_pilot(samples) if recipe.is_of_pilot else samples
-    run, n_batches, is_whole = samples.run, int(samples.given.batch.max()) + 1, samples.pilot_is_everything
+def _plan(samples: Samples, recipe: Recipe, seed: int) -> _Plan:
+    """Find the populations and the metacells, in a sample."""
+    run, n_batches = samples.run, int(samples.given.batch.max()) + 1
     placing = placing_of(samples, in_counts=not recipe.is_of_pilot)
     labels, clusters = (types and _of_usable_rows(types, samples) for types in (recipe.labels, recipe.clusters))
     with run.timed("populations", quiet=recipe.is_of_pilot):
         found, leaves = _populations(samples, placing, clusters, recipe, seed)
-    populations, view, points, n_signals = found.populations, None, placing.pilot_points, placing.n_signals
-
     with run.timed("metacells"):
-        if isinstance(placing.space, CountSpace):
-            view, n_signals = count_embedding(found.cells, placing.space, n_batches)
-            points = np.concatenate(
-                [placed(view, some, placing.space) for _, some in found.cells.runs(found.cells.by_content())]
-            )
-        centres = metacell_centres(np.asarray(points))
-    origin, mean_square_count = scale_of_values(samples.normalised_pilot(), samples.scan.lowest < 0, run.engine.local())
-    is_outside = populations.is_doublet.copy()
-    is_outside[-1] |= bool(clusters and (clusters.codes < 0).any())
-    columns = np.arange(len(origin))
+        view, points, n_signals = embedded(found.cells, placing, n_batches)
+        centres = metacell_centres(points)
+        origin, mean_square = scale_of_values(samples.normalised_pilot(), samples.scan.lowest < 0, run.engine.local())
+
+    populations, columns, chances = found.populations, np.arange(len(origin)), None
     if populations.standing_out.size:
         columns = np.sort(np.argsort(-populations.standing_out, kind="stable")[:MOST_SUMMED_GENES])
-    chances = None if is_whole else _chances(populations, len(samples.scan.pilot_rows))
-    groups, n_labels = np.where(is_outside, -1, populations.of_leaves), len(labels.names) if labels else 0
-    settled = samples.normalization, origin, n_batches, placing.space, found.routes, view, centres, groups, n_labels
-    last_pass = LastPass(*settled, columns, chances, seed + 2)
-    del found
+    groups = np.where(populations.is_doublet, -1, populations.of_leaves)
+    if clusters and (clusters.codes < 0).any():
+        groups[-1] = -1
+    if not samples.pilot_is_everything:
+        sizes = np.bincount(populations.of_leaves, populations.leaf_sizes)
+        chances = balanced_chances(sizes, len(samples.scan.pilot_rows))[populations.of_leaves]
+        samples = replace(samples, scan=samples.scan._replace(pilot=tall.no_rows(samples.scan.pilot)))
+    last_pass = LastPass(
+        normalization=samples.normalization,
+        origin=origin,
+        n_batches=n_batches,
+        space=placing.space,
+        routes=found.routes,
+        view=view,
+        centres=centres,
+        groups=groups,
+        n_labels=len(labels.names) if labels else 0,
+        columns=columns,
+        chances=chances,
+        seed=seed + 2,
+    )
+    return _Plan(samples, last_pass, placing.points, leaves, populations, labels, clusters, mean_square, n_signals)
 
-    with run.timed("sums"):
-        arrays = samples.batch, tall.row_numbers(samples.values), placing.points, leaves, labels and labels.codes
-        pieces, summed = run.engine.map_and_sum(last_pass.run, samples.values, *arrays)
+
+def _contents(plan: _Plan, recipe: Recipe) -> Contents:
+    """Go over all cells."""
+    samples, last_pass, labels = plan.samples, plan.last_pass, plan.labels
+    with samples.run.timed("sums"):
+        arrays = samples.batch, tall.row_numbers(samples.values), plan.points, plan.leaves, labels and labels.codes
+        pieces, summed = samples.run.engine.map_and_sum(last_pass.run, samples.values, *arrays)
         release_freed_memory()
         listed = Listed._make(None if part[0] is None else kernels.stack(part) for part in zip(*pieces, strict=True))
-    del pieces
-    screen = screen_from(summed.screen, origin, mean_square_count, n_signals)
-    standing_out = populations.standing_out if populations.standing_out.size else np.zeros(len(origin))
-    has_own_geometry = samples.given.embedding is not None or samples.given.graph is not None
-    by_label = labels and Grouping(
-        labels.names.astype(str), labels.codes[listed.rows], np.arange(0 if is_whole else len(origin)), summed.labels
+        del pieces
+    d, rows, by_population, tree, by_label = len(last_pass.origin), None, None, None, None
+    if not recipe.is_of_pilot:
+        rows, by_population, tree = _numbered(plan, listed, summed.populations)
+    if labels:
+        columns = np.arange(0 if summed.labels is None else d)
+        by_label = Grouping(labels.names.astype(str), labels.codes[listed.rows], columns, summed.labels)
+    return Contents(
+        normalization=samples.normalization,
+        screen=screen_from(summed.screen, last_pass.origin, plan.mean_square_count, plan.n_signals),
+        as_given=samples.as_given,
+        standing_out=plan.populations.standing_out if plan.populations.standing_out.size else np.zeros(d),
+        sample=_sample(samples, listed, last_pass.groups),
+        rows=rows,
+        populations=by_population,
+        lineage=tree,
+        labels=by_label,
+        has_own_geometry=samples.given.embedding is not None or samples.given.graph is not None,
     )
-    common = samples.normalization, screen, samples.as_given, standing_out, _sample(samples, listed, groups)
-    if recipe.is_of_pilot:
-        return Contents(*common, None, None, None, None, has_own_geometry)
 
-    # Only now are the populations' sizes known, by which they are numbered.
-    n_populations = int(groups.max()) + 1
-    sizes = np.bincount(populations.of_leaves, kernels.group_sizes(listed.leaves, len(groups)))[:n_populations]
+
+def _numbered(plan: _Plan, listed: Listed, totals: GroupSums | None) -> tuple[Rows, Grouping, Lineage]:
+    """Only now are the populations' sizes known, by which they are numbered."""
+    of_leaves, groups, profiles = plan.populations.of_leaves, plan.last_pass.groups, plan.populations.profiles
+    sizes = np.bincount(of_leaves, kernels.group_sizes(listed.leaves, len(groups)))[: groups.max() + 1]
     order = np.argsort(-sizes, kind="stable")
     numbers = np.append(np.argsort(order), -1).astype(np.int32)
-    rows = _rows(
-        samples,
-        numbers[populations.of_leaves],
-        is_outside * NOTES.index("no cluster" if clusters else "doublet"),
-        listed.leaves,
+    notes = (groups < 0) * NOTES.index("no cluster" if plan.clusters else "doublet")
+    names = (plan.clusters.names[order] if plan.clusters else np.arange(len(order))).astype(str)
+    columns = plan.last_pass.columns[: 0 if totals is None else None]
+    return (
+        _rows(plan.samples, numbers[of_leaves], notes, listed.leaves),
+        Grouping(names, numbers[groups][listed.leaves[listed.rows]], columns, totals and _reordered(totals, order)),
+        lineage(profiles._replace(sums=profiles.sums[order], sizes=profiles.sizes[order])),
     )
-    names = (clusters.names[order] if clusters else np.arange(n_populations)).astype(str)
-    totals = summed.populations and _reordered(summed.populations, order)
-    by_population = Grouping(
-        names, numbers[groups][listed.leaves[listed.rows]], columns[: 0 if is_whole else None], totals
-    )
-    profiles = populations.profiles._replace(
-        sums=populations.profiles.sums[order], sizes=populations.profiles.sizes[order]
-    )
-    return Contents(*common, rows, by_population, lineage(profiles), by_label, has_own_geometry)
 
 
 def _populations(
@@ -143,11 +182,6 @@ def _of_usable_rows(types: Types, samples: Samples) -> Types:
     if len((usable := Types(codes, types.names).present()).names) < 2:
         raise InputError("Without the repeated and near-empty rows, fewer than two labels are left. Check the labels.")
     return usable
-
-
-def _chances(populations: search.Populations, size: int) -> np.ndarray:
-    sizes = np.bincount(populations.of_leaves, populations.leaf_sizes)
-    return balanced_chances(sizes, size)[populations.of_leaves]
 
 
 def _sample(samples: Samples, listed: Listed, groups: np.ndarray) -> Sample:

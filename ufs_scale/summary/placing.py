@@ -48,7 +48,15 @@ def placing_of(samples: Samples, in_counts: bool) -> Placing:
     )
 
 
-def count_embedding(cells: Cells, space: CountSpace, n_batches: int) -> tuple[View, int]:
+def embedded(cells: Cells, placing: Placing, n_batches: int) -> tuple[View | None, np.ndarray, int]:
+    """Return the view that places counts, the points to find metacells among, and how many axes are above noise."""
+    if not isinstance(space := placing.space, CountSpace):
+        return None, np.asarray(placing.pilot_points), placing.n_signals
+    view, n_signals = _count_embedding(cells, space, n_batches)
+    return view, np.concatenate([placed(view, some, space) for _, some in cells.runs(cells.by_content())]), n_signals
+
+
+def _count_embedding(cells: Cells, space: CountSpace, n_batches: int) -> tuple[View, int]:
     """Return the leading components of a sample, at a typical length of one, and how many are above noise."""
     rows = cells.by_content()
     genes = space.telling_genes(cells, rows, np.ones(cells.values.shape[1], bool), N_FEATURES)
