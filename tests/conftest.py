@@ -33,6 +33,12 @@ def kind(request):
     return METHODS[request.param]
 
 
+@pytest.fixture(params=["panel", "mrsf"])
+def reader(request):
+    """For what is done around a solver: one method that makes a summary, and one that prepares a problem."""
+    return METHODS[request.param]
+
+
 @pytest.fixture(params=[name for name in METHODS if name != "fsfs"])
 def seeker(request):
     """Each method that looks for structure. FSFS only removes redundancy."""

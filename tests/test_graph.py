@@ -10,9 +10,9 @@ from sklearn.metrics import adjusted_rand_score
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.exact import graphs as exact
 from ufs_scale.graph.affinity import adaptive_graph, degree_normalised, heat_kernel, laplacian, project_on_simplex
+from ufs_scale.graph.centres import fine_centres, nearest_centre
 from ufs_scale.graph.first_guess import first_guess
 from ufs_scale.graph.hypergraph import HypergraphLaplacian, hypergraph, neighbor_hyperedges
-from ufs_scale.graph.microclusters import micro_centres, nearest_centre
 from ufs_scale.graph.neighbors import Neighbors, exact_neighbors
 from ufs_scale.graph.recall import draw_probes, measure_recall
 from ufs_scale.graph.search import NeighborSearch
@@ -91,9 +91,9 @@ def test_spectrum_allows_samples_without_edges():
     assert_allclose(spectrum(W, 4).values, [0, 1, 1, 2], atol=1e-9)
 
 
-def test_a_rare_group_gets_a_micro_cluster_of_its_own(rng):
+def test_a_rare_group_gets_a_metacell_of_its_own(rng):
     points, labels = blobs(rng, [2_000, 2_000, 6], spread=8)
-    clusters = nearest_centre(points, micro_centres(points, 50))
+    clusters = nearest_centre(points, fine_centres(points, 50))
     assert not np.isin(clusters[labels < 2], clusters[labels == 2]).any()
 
 

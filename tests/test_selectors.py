@@ -68,19 +68,23 @@ AWKWARD = {
     "copied features": lambda X: np.tile(X[:, :2], 6),
     "all constant": lambda X: np.ones_like(X),
     "all zero, sparse": lambda X: sp.csr_array(X.shape),
-    "uint8": lambda X: X.astype(np.uint8),
     "bool": lambda X: X > 0,
-    "float16": lambda X: X.astype(np.float16),
     "huge": lambda X: X * np.float32(1e25),
     "tiny": lambda X: X * np.float32(1e-25),
 }
+TYPES = {"uint8": lambda X: X.astype(np.uint8), "float16": lambda X: X.astype(np.float16)}
 
 
 @pytest.mark.parametrize("case", AWKWARD)
-@pytest.mark.parametrize("normalize", [None, "log"])
-def test_takes_awkward_input(kind, cells, case, normalize):
-    X = AWKWARD[case](cells.counts[:90, :40].toarray())
-    assert_well_formed(kind(n_features_to_select=7, normalize=normalize).fit(X), 7)
+def test_every_solver_takes_awkward_input(kind, cells, case):
+    assert_well_formed(kind(n_features_to_select=7).fit(AWKWARD[case](cells.counts[:90, :40].toarray())), 7)
+
+
+@pytest.mark.parametrize("case", AWKWARD | TYPES)
+@pytest.mark.parametrize("normalize", [None, "log", "auto"])
+def test_awkward_input_is_read_and_normalised(reader, cells, case, normalize):
+    X = (AWKWARD | TYPES)[case](cells.counts[:120, :110].toarray())
+    assert_well_formed(reader(n_features_to_select=7, normalize=normalize).fit(X), 7)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -108,20 +112,20 @@ def test_tiers(kind, as_stored):
 
 @pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (-np.inf, "infinity")])
 @pytest.mark.parametrize("as_stored", [np.asarray, sp.csr_array, da.from_array])
-def test_says_where_a_value_is_not_finite(kind, value, word, as_stored, small_blocks):
+def test_says_where_a_value_is_not_finite(reader, value, word, as_stored, small_blocks):
     X = planted()
     X[201, 17] = value
     with pytest.raises(InputError, match=rf"{word}, first at row \(sample\) 201, column \(feature\) 17"):
-        kind().fit(as_stored(X))
+        reader().fit(as_stored(X))
 
 
-def test_never_changes_its_input(kind, cells):
+def test_never_changes_its_input(reader, cells):
     counts = cells.counts.copy()
     unsorted = sp.csr_array((counts.data, 299 - counts.indices, counts.indptr), shape=counts.shape)
     values = cells.counts.toarray()[:, ::-1]
     for array in (values, unsorted.data, unsorted.indices, unsorted.indptr):
         array.flags.writeable = False
-    from_dense, from_sparse = (kind(n_features_to_select=20, normalize="log").fit(X) for X in (values, unsorted))
+    from_dense, from_sparse = (reader(n_features_to_select=20, normalize="log").fit(X) for X in (values, unsorted))
     assert_array_equal(from_dense.get_support(), from_sparse.get_support())
 
 
@@ -130,9 +134,9 @@ def test_small_input_does_not_depend_on_the_seed(kind, cells):
     assert_array_equal(first.scores_, second.scores_)
 
 
-def test_works_in_a_pipeline_with_names(seeker):
+def test_works_in_a_pipeline_with_names(reader):
     frame, labels = pd.DataFrame(planted()).add_prefix("f"), np.arange(240) % 4
-    pipeline = make_pipeline(seeker(n_features_to_select=0.15), LogisticRegression()).set_output(transform="pandas")
+    pipeline = make_pipeline(reader(n_features_to_select=0.15), LogisticRegression()).set_output(transform="pandas")
     assert pipeline.fit(frame, labels).score(frame, labels) > 0.95
     assert list(pipeline[0].transform(frame).columns) == list(pipeline[0].get_feature_names_out())
     with pytest.raises(InputError, match="same order"):
@@ -172,12 +176,12 @@ def test_follows_the_users_embedding_or_graph(seeker, given_as, rng):
     assert seeker(n_features_to_select=8).fit(X, **{given_as: given}).get_support()[40:52].sum() >= 7
 
 
-def test_the_exact_solver_refuses_at_once_with_the_memory_needed(kind):
+def test_the_exact_solver_refuses_at_once_with_the_memory_needed(reader):
     unreadable = da.zeros((50_000, 4_000), chunks=(1_000, -1)).map_blocks(
         lambda block: pytest.fail("read") if block.size else block, dtype=float, meta=np.empty((0, 0))
     )
     with pytest.raises(InputError, match=r"at most 6,000 samples .* 1\d\d\.\d GB"):
-        kind(solver="exact").fit(unreadable)
+        reader(solver="exact").fit(unreadable)
 
 
 @pytest.mark.parametrize(
@@ -197,19 +201,21 @@ def test_the_exact_solver_refuses_at_once_with_the_memory_needed(kind):
         ({}, {"graph": -np.ones((240, 240))}, "not negative"),
     ],
 )
-def test_refuses_bad_settings_with_the_cause(kind, parameters, beside, message):
+def test_refuses_bad_settings_with_the_cause(reader, parameters, beside, message):
     with pytest.raises(InputError, match=message):
-        kind(**parameters).fit(planted(), **beside)
+        reader(**parameters).fit(planted(), **beside)
 
 
-def test_counts_cpm_and_log_values_select_alike(kind, sparse_cells):
+def test_counts_cpm_and_log_values_select_alike(reader, sparse_cells):
     counts = sparse_cells.counts[:500].toarray()
     forms = {
         "counts": counts,
         "CPM": 1e6 * counts / counts.sum(axis=1, keepdims=True),
         "already log": log_normalised(counts),
     }
-    fits = {name: kind(n_features_to_select=50, n_candidates=200, normalize="auto").fit(X) for name, X in forms.items()}
+    fits = {
+        name: reader(n_features_to_select=50, n_candidates=200, normalize="auto").fit(X) for name, X in forms.items()
+    }
     for name, selector in fits.items():
         assert name in selector.normalization_
-        assert shared(selector, fits["counts"]) >= (50 if kind is SpectralPanel else 49)
+        assert shared(selector, fits["counts"]) >= (50 if reader is SpectralPanel else 49)

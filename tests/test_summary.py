@@ -12,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from ufs_scale import URLUFS, InputError, SpectralPanel, read, read_summary, select_genes, summarize
 from ufs_scale.datasets import simulate_counts
 from ufs_scale.design import assess
+from ufs_scale.selectors._shared.results import population_table
 from ufs_scale.summary import file
 
 
@@ -96,22 +97,54 @@ def test_a_users_clusters_stand_in_for_the_search(adata, pilot_size):
     assert set(selector.populations_[~is_given]) == {-1}
     assert set(selector.sample_notes_[~is_given]) == {"no cluster"}
     assert set(selector.marker_counts_.loc["population"].index) == set(clusters.dropna())
+    assert population_table(selector, None)["population"].tolist() == clusters.fillna("").tolist()
 
 
 def test_what_was_settled_cannot_be_asked_for_otherwise(summary):
     summary.save("a.summary")
-    for flag in ("--resolution=2", "--batch-key=label", "--normalize=none", "--seed=4", "--set=structure=pilot"):
+    for flag in (
+        "--resolution=2",
+        "--batch-key=label",
+        "--normalize=none",
+        "--seed=4",
+        "--set=structure=pilot",
+        "--set=pilot_size=20000",
+    ):
         assert "cannot be changed now" in refusal("select", "a.summary", flag)
     assert "--layer was settled" in refusal("select", "a.summary", "--layer=counts")
     assert command("select", "a.summary", "--batch-key=donor").exit_code == 0
     for refused in (
         lambda: URLUFS().fit(summary),
         lambda: read("a.summary"),
+        lambda: summarize(summary),
+        lambda: SpectralPanel().fit_transform(summary),
+        lambda: select_genes(summary, normalize=None),
         lambda: select_genes(summary, mask_obs="donor"),
         lambda: SpectralPanel(solver="exact").fit(summary),
     ):
         with pytest.raises(InputError, match="summary"):
             refused()
+
+
+def test_a_file_of_labels_is_read_anew_and_a_settled_embedding_may_be_repeated(adata):
+    adata = adata.copy()
+    adata.obsm["X_own"] = log_normalised(adata.X)[:, adata.var_names.str.contains("marker")]
+    Path("labels.txt").write_text("\n".join(adata.obs["label"]))
+    summary = summarize(adata, guide="labels.txt", embedding="X_own", pilot_size=600)
+    Path("labels.txt").write_text("\n".join(np.where(adata.obs["label"] == "type0", "first", "other")))
+    assert set(SpectralPanel().fit(summary, guide="labels.txt").marker_counts_.loc["label"].index) == {"first", "other"}
+    assert len(assess(summary, np.arange(50), labels=adata.obs["donor"]).coverage) == 3
+    summary.save("a.summary")
+    assert command("select", "a.summary", "-n10", "--use-rep=X_own", "--report=a.html", "--no-refit").exit_code == 0
+
+
+def test_a_summary_of_the_first_version_opens():
+    """It is of `simulate_counts(n_cells=400, n_genes=120)`, with labels, two batches and a pilot of 150."""
+    summary = read_summary(Path(__file__).with_name("released") / "version-1.summary")
+    selector = SpectralPanel(n_features_to_select=10, count_budget=2_000).fit(summary)
+    assert all("marker" in name for name in selector.get_feature_names_out())
+    assert (summary.shape, summary.sample_names().size, selector.populations_.max()) == ((400, 120), 400, 4)
+    assert assess(summary, selector, refit=False).macro_f1 > 80
 
 
 def test_only_a_summary_is_overwritten(adata, summary):

@@ -20,6 +20,7 @@ from ufs_scale.selectors._shared.results import plain_parameters, ranking_table,
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector, method_name
 from ufs_scale.summary.cells import cells_of, summary_of
+from ufs_scale.summary.settled import require_as_settled
 from ufs_scale.summary.value import Summary
 
 
@@ -139,6 +140,8 @@ def select_genes(
         changed["n_features_to_select"] = n_top_genes
     is_added = add is not None or getattr(method, "add", None) is not None
     selector = make_selector(method, changed, _DEFAULTS | ({"n_features_to_select": None} if is_added else {}))
+    if summary := summary_of(matrix):
+        require_as_settled(summary, changed)
     if populations is not None:
         require_populations(selector)
         if not inplace:

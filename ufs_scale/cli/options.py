@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from ufs_scale._errors import InputError
+from ufs_scale._progress import log
 
 _READ_OPTIONS = ("layer", "features_in", "feature_names", "feature_types", "genome", "use_raw", "drop_missing")
 _READ_OPTIONS_OF_TEXT = ("columns", "drop_columns", "feature_list", "sample_list", "encoding")
@@ -120,6 +121,10 @@ Thinning = Annotated[
 ]
 
 
+_SETTLED = {"batch_key": "batch", "use_rep": "embedding", "obsp": "graph", "seed": "random_state"}
+_SETTLED |= {"resolution": "resolution", "normalize": "normalize"}
+
+
 def read_inputs(context: typer.Context, inputs: list[str] | None = None, takes_summary: bool = False) -> Any:
     """Open a command's inputs with its options for reading, which have the names that `read` gives them."""
     from ufs_scale.io.outputs import is_summary_path
@@ -134,12 +139,23 @@ def read_inputs(context: typer.Context, inputs: list[str] | None = None, takes_s
     if settled := [name for name in given if name != "encoding"]:
         raise InputError(f"--{settled[0].replace('_', '-')} was settled when the summary was made. Leave it out.")
     matrix = replace(cells_of(inputs[0]), _encoding=given.get("encoding"))
-    summary, flags = summary_of(matrix), context.params
+    summary = summary_of(matrix)
     assert summary is not None
-    require_as_settled(summary, {"batch": flags.get("batch_key") or None, "normalize": parse_value(flags["normalize"])})
-    if flags["normalize"] == "none" and summary.settings["normalize"] is not None:
-        require_as_settled(summary, {"normalize": "none"})
+    typed = {name: context.params[flag] for flag, name in _SETTLED.items() if _is_typed(context, flag)}
+    if context.info_name == "evaluate":
+        typed.pop("random_state", None)  # there it seeds only the scoring
+    typed |= {"normalize": parse_value(typed["normalize"])} if "normalize" in typed else {}
+    require_as_settled(summary, typed | _parsed_settings(context.params.get("settings")))
+    if matrix.shape[0] < summary.shape[0]:
+        log.info(
+            "Any scores come from the summary's %s cells, in which the rare ones are more common.",
+            f"{matrix.shape[0]:,}",
+        )
     return matrix
+
+
+def _is_typed(context: typer.Context, flag: str) -> bool:
+    return getattr(context.get_parameter_source(flag), "name", None) == "COMMANDLINE"
 
 
 def only_given(**flags: Any) -> dict[str, Any]:
@@ -150,6 +166,11 @@ def method_parameters(settings: list[str] | None, count: str | None, normalize: 
     parameters = {"normalize": parse_value(normalize), "random_state": seed}
     if count is not None:
         parameters["n_features_to_select"] = parse_value(count)
+    return parameters | _parsed_settings(settings)
+
+
+def _parsed_settings(settings: list[str] | None) -> dict[str, Any]:
+    parameters = {}
     for setting in settings or ():
         name, equals, value = setting.partition("=")
         if not equals:

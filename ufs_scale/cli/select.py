@@ -125,6 +125,7 @@ def select(
         if group_key is not None:
             type_codes(matrix, group_key, "group", are_classes=False)
         beside = {"batch": batch_key or None, "embedding": use_rep, "graph": obsp}
+        beside = beside if whole is matrix else dict.fromkeys(beside)
 
         def write_genes(explanation: Any = None) -> Any:
             table = design.gene_table(selector, matrix, explanation=explanation)

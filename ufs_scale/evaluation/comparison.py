@@ -18,7 +18,7 @@ from ufs_scale.evaluation.labels import label_scores
 from ufs_scale.evaluation.metrics import analysis_space
 from ufs_scale.io.identifiers import FeatureIndex
 from ufs_scale.selectors._shared.parameters import check_parameters
-from ufs_scale.summary.cells import cells_of
+from ufs_scale.summary.cells import cells_of, guide_or_stored
 
 ALL_GENES = "all genes"
 _FEWEST_DETECTIONS = 3
@@ -83,7 +83,7 @@ def compare_panels(
     if long := [name for name, genes in lists.items() if len(genes) > MOST_GENES]:
         raise InputError(f"{listing(long)}: a list of more than {MOST_GENES:,} genes is no panel. Keep its best ones.")
     overlap = [[np.isin(genes, other).sum() for other in lists.values()] for genes in lists.values()]
-    types = types_for(matrix, labels, None, normalize, random_state, batch)
+    types = types_for(matrix, guide_or_stored(matrix, labels), None, normalize, random_state, batch)
     reference = draw_reference(matrix, types, normalize, max_samples, random_state)
     folds = calling.folds_of(reference, random_state)
     entries = [*lists.items(), *_random_lists(reference, sorted(set(map(len, lists.values()))), random_state)]

@@ -7,7 +7,7 @@ as much as two, and leave it one to do.
 import numpy as np
 
 from ufs_scale.blocked.loops import compiled
-from ufs_scale.graph.microclusters import nearest_centre, settled_centres, squared_gaps_to
+from ufs_scale.graph.centres import nearest_centre, settled_centres, squared_gaps_to
 
 _CELL_SIZE, _SAMPLE_A_CELL = 250, 25
 _MOST_OFFERED = 10 * _CELL_SIZE

@@ -13,7 +13,7 @@ import numpy as np
 from ufs_scale.blocked import parcels, tall
 from ufs_scale.blocked.passes import Engine, setting
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.microclusters import region_centres, squared_gaps_to
+from ufs_scale.graph.centres import region_centres, squared_gaps_to
 from ufs_scale.graph.neighbors import Neighbors
 from ufs_scale.graph.recall import Probes
 

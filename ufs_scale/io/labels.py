@@ -28,6 +28,8 @@ def sample_labels(matrix: LazyMatrix, labels: Any) -> Any:
         if not _are_keys(matrix, parts := str(labels).split(",")):
             return matrix.obs(str(labels))
         labels = parts
+    if matrix._is_kept is not None and np.ndim(labels) == 1 and len(labels) == len(matrix._is_kept):
+        return pd.Series(labels).iloc[matrix._is_kept]
     if not isinstance(labels, list | tuple) or len(labels) >= matrix.shape[0] or not labels:
         return labels
     if not all(isinstance(key, str | PathLike) for key in labels) or (

@@ -55,7 +55,7 @@ class LazyMatrix:
     """The headers of a table whose columns are the samples."""
     _encoding: str | None = None
     _is_kept: np.ndarray | None = None
-    """Which of the input's samples `where` left."""
+    """Which of the input's samples `where` left, or a summary holds."""
     _normalization: Any = None
     """A summary's, which holds for any part of its sample."""
 

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from graspologic_native import leiden_csr
 
 from ufs_scale.blocked import kernels
-from ufs_scale.graph.microclusters import squared_gaps_to
+from ufs_scale.graph.centres import squared_gaps_to
 from ufs_scale.populations import settings
 from ufs_scale.populations.cells import Cells, CountSpace, Space
 from ufs_scale.populations.views import View, components

@@ -9,7 +9,7 @@ from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.microclusters import micro_centres, nearest_centre
+from ufs_scale.graph.centres import fine_centres, nearest_centre
 from ufs_scale.preprocess.embed import FEWEST_DETECTIONS, Projection
 from ufs_scale.preprocess.moments import Moments, moments
 
@@ -44,7 +44,7 @@ class Screened(NamedTuple):
 
 
 def metacell_centres(points: np.ndarray, most: int = USUAL_METACELLS) -> np.ndarray:
-    return micro_centres(points, min(most, max(len(points) // SAMPLES_PER_METACELL, round(np.sqrt(len(points))), 2)))
+    return fine_centres(points, min(most, max(len(points) // SAMPLES_PER_METACELL, round(np.sqrt(len(points))), 2)))
 
 
 def screen_sums(

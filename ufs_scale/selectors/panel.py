@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from os import PathLike
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 
 from ufs_scale._errors import InputError
 from ufs_scale.blocked.passes import Engine
-from ufs_scale.io.matrix import OWN_LABEL, LazyMatrix
+from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.panel.choice import Choice, choose
 from ufs_scale.panel.groups import marker_counts
 from ufs_scale.panel.limits import PRESETS, Limits, limits_of, warn_of_few_markers
@@ -36,7 +34,7 @@ from ufs_scale.solvers.problem import Needs
 from ufs_scale.solvers.steps import Solution
 from ufs_scale.summary.cells import summary_of
 from ufs_scale.summary.making import Recipe, contents_of
-from ufs_scale.summary.settled import require_as_settled
+from ufs_scale.summary.settled import require_as_settled, wishes
 from ufs_scale.summary.tables import sample_notes, tree_table
 from ufs_scale.summary.value import Contents, Grouping, Summary
 
@@ -154,7 +152,9 @@ class SpectralPanel(KernelSelector):
                 is_left = np.isin(labels.names.astype(str), grouping.names)
                 priorities = priorities[np.ix_(is_left, is_left)]
         else:
-            require_as_settled(summary, vars(self) | {"batch": batch, "embedding": embedding, "graph": graph})
+            require_as_settled(
+                summary, wishes(self.get_params() | {"batch": batch, "embedding": embedding, "graph": graph})
+            )
             contents, grouping, passes, costs = summary._contents, _labels_in(summary, matrix, guide), 0, {}
             seed, priorities = summary.settings["seed"], self._priorities(grouping)
         self._choose(contents, request, grouping, priorities, seed, matrix.feature_names)
@@ -216,7 +216,7 @@ class SpectralPanel(KernelSelector):
             self.__dict__.pop(name, None)
         if contents.rows and contents.lineage:
             self.populations_, self.sample_notes_ = contents.rows.populations.copy(), sample_notes(contents.rows)
-            self.population_tree_ = tree_table(contents.lineage, contents.rows, names)
+            self.population_tree_ = tree_table(contents, names)
         if choice.groups:
             self._marks = np.full(self.n_features_in_, "", object)
             self._marks[choice.candidates] = choice.groups[-1].marks()
@@ -248,9 +248,10 @@ class SpectralPanel(KernelSelector):
 
 def _labels_in(summary: Summary, sample: LazyMatrix, guide: Any) -> Grouping | None:
     """Return the labels that were summed over all cells, or else others, of which the summary has the sample."""
-    if guide is None or (isinstance(guide, str) and guide in (OWN_LABEL, summary.settings["guide"])):
-        return summary._contents.labels
-    if not isinstance(guide, str | PathLike) and np.shape(guide) == summary.shape[:1]:
-        guide = pd.Series(guide).iloc[summary._contents.sample.rows]
+    stored = summary._contents.labels
+    if guide is None:
+        return stored
     codes, names = type_codes(sample, guide)
+    if stored and np.array_equal(np.append(stored.names, "")[stored.in_sample], np.append(names, "")[codes]):
+        return stored
     return Grouping(names.astype(str), codes, np.empty(0, int), None)

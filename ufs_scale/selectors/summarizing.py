@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ufs_scale._errors import InputError
 from ufs_scale._messages import masked
 from ufs_scale._progress import quietly
 from ufs_scale._version import __version__
@@ -60,6 +61,8 @@ def summarize(
     }
     selector = SpectralPanel(work_dir=work_dir, memory_limit=memory_limit, **settings)  # type: ignore[arg-type]
     check_parameters(vars(selector), selector._rules)
+    if clusters is not None and resolution != 1:
+        raise InputError("With your own clusters there is no search, so resolution changes nothing. Leave it out.")
     matrix, keys = (
         as_matrix(X),
         {"batch": batch, "guide": guide, "clusters": clusters, "embedding": embedding, "graph": graph},

@@ -60,7 +60,7 @@ def lifted(factor: np.ndarray) -> np.ndarray:
 
 
 def extended(pilot_H: np.ndarray, pilot_clusters: np.ndarray, clusters: Tall, n_clusters: int) -> Tall:
-    """Carry the pilot's H to all samples: each starts at the mean of its micro-cluster."""
+    """Carry the pilot's H to all samples: each starts at the mean of its metacell."""
     members = indicator(pilot_clusters, n_clusters).T
     means = lifted((members @ pilot_H) / np.maximum(members.sum(axis=1), 1)[:, None])
     means = (means * np.sqrt(len(pilot_H) / clusters.shape[0])).astype(pilot_H.dtype)

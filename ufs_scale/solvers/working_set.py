@@ -11,7 +11,7 @@ from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.keys import digest
 from ufs_scale.blocked.passes import Engine, setting
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.microclusters import nearest_centre
+from ufs_scale.graph.centres import nearest_centre
 from ufs_scale.graph.shards import regions
 from ufs_scale.solvers.structure import Structure
 

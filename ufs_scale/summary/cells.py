@@ -45,7 +45,8 @@ def cells_of(X: Any, options: ReadOptions | None = None) -> LazyMatrix:
     if sample.batch.any():
         obs[OWN_BATCH] = np.array(described["batch_names"], object)[sample.batch]
     names, source = described["sample_names"], _Sample(sample.values)
-    source.summary = summary
+    source.summary, is_kept = summary, np.zeros(summary.shape[0], bool)
+    is_kept[sample.rows] = True
     return LazyMatrix(
         source,
         summary.feature_names,
@@ -53,5 +54,6 @@ def cells_of(X: Any, options: ReadOptions | None = None) -> LazyMatrix:
         lookups(obs),
         _sample_names=names and partial(list, names),
         _var=lookups(described["var"]),
+        _is_kept=is_kept,
         _normalization=contents.normalization._replace(recovery=None),
     )

@@ -6,7 +6,7 @@ import numpy as np
 
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
-from ufs_scale.graph.microclusters import nearest_centre
+from ufs_scale.graph.centres import nearest_centre
 from ufs_scale.populations.cells import Space
 from ufs_scale.populations.routing import Routes
 from ufs_scale.populations.sampling import lots_of

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from ufs_scale._errors import InputError
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
 from ufs_scale.populations.lineage import Lineage
@@ -156,6 +157,9 @@ class Summary:
         from ufs_scale.summary.file import write_summary  # which needs this class
 
         write_summary(self, path)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        raise InputError("A summary holds only a sample of the data. Here, give the data itself.")
 
     def __repr__(self) -> str:
         return "<Summary of {:,} x {:,}, with {:,} populations>".format(*self.shape, self.populations.max() + 1)

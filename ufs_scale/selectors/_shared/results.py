@@ -48,6 +48,8 @@ def population_table(selector: Selector, names: np.ndarray | None) -> pd.DataFra
         paths[node] = f"{paths[parent]} > {node}".removeprefix(" > ")
     lineages = np.array([paths[node] for node in range(-1, labels.max() + 1)], object)[labels + 1]
     cells, notes = np.arange(len(labels)) if names is None else names, np.asarray(selector.sample_notes_)
+    if "cluster" in selector.population_tree_:  # the user's own, by whose names the genes' table goes
+        labels = np.append(selector.population_tree_["cluster"], "")[labels]
     return pd.DataFrame({"cell": cells, "population": labels, "lineage": lineages, "note": notes})
 
 

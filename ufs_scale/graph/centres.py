@@ -11,7 +11,7 @@ _SMALLEST = 3
 _DISTANCES_AT_ONCE = 1_000_000
 
 
-def micro_centres(points: np.ndarray, n_clusters: int) -> np.ndarray:
+def fine_centres(points: np.ndarray, n_clusters: int) -> np.ndarray:
     """Split the loosest cluster until there are enough, then let k-means settle the borders."""
     points = np.asarray(points, dtype=np.float64)
     centres = np.array([centre for _, centre in _split(points, n_clusters, _scatter)])
