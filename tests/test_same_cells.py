@@ -7,9 +7,11 @@ import simulations
 from helpers import log_normalised, shared
 from numpy.testing import assert_array_equal
 from sklearn.metrics import adjusted_rand_score
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from ufs_scale import InputError, SpectralPanel
 from ufs_scale.datasets import simulate_counts
+from ufs_scale.populations import tree
 
 
 def fitted(X, settings=(), **beside):
@@ -33,6 +35,18 @@ def test_the_order_of_the_rows_changes_nothing(counts, clean, rng):
     assert clean.populations_.max() > 3
     assert adjusted_rand_score(clean.populations_[order], shuffled.populations_) == 1
     assert shared(clean, shuffled) >= 99
+
+
+def test_the_search_never_shares_a_sum_between_threads(counts, monkeypatch):
+    def watched(*arguments, right=tree.split):
+        seen.update(pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas")
+        return right(*arguments)
+
+    seen = set()
+    monkeypatch.setattr(tree, "split", watched)
+    with threadpool_limits(2):
+        fitted(counts)
+    assert seen == {1}
 
 
 FORMS = {

@@ -183,6 +183,13 @@ IN_MEMORY = Engine()
 """For arrays that are one block."""
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For work that turns a difference in the last digit into another answer: threads round their sums differently."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()

@@ -6,7 +6,7 @@ import numpy as np
 
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.heap import release_freed_memory
-from ufs_scale.blocked.passes import Engine
+from ufs_scale.blocked.passes import Engine, one_blas_thread
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.populations import settings
 from ufs_scale.populations.cells import Cells, Space
@@ -38,6 +38,7 @@ class Found(NamedTuple):
     populations: Populations
 
 
+@one_blas_thread()
 def search(
     pilot: Cells, values: Tall, batch: Tall, space: Space, n_batches: int, resolution: float, seed: int, engine: Engine
 ) -> Found:

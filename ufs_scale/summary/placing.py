@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ufs_scale.blocked import kernels, tall
+from ufs_scale.blocked.passes import one_blas_thread
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.populations.cells import Cells, CountSpace, PointSpace, Space
 from ufs_scale.populations.views import View, components
@@ -48,6 +49,7 @@ def placing_of(samples: Samples, in_counts: bool) -> Placing:
     )
 
 
+@one_blas_thread()
 def embedded(cells: Cells, placing: Placing, n_batches: int) -> tuple[View | None, np.ndarray, int]:
     """Return the view that places counts, the points to find metacells among, and how many axes are above noise."""
     if not isinstance(space := placing.space, CountSpace):
