@@ -134,6 +134,12 @@ def test_ambient_droplets_go_but_shallow_cells_stay(sample, rng):
     assert np.mean(shallow.sample_notes_ == "near-empty") < 0.05
 
 
+def test_one_small_cell_does_not_save_thousands_of_droplets(sample, rng):
+    small = sp.csr_array(rng.poisson(np.where(sample[0][[0]].toarray() > 5, 4.0, 0.0)) * 1.0)
+    selector = fitted(simulations.with_empty_droplets(sp.vstack([sample[0], small], format="csr"), 3_000, 75, rng))
+    assert np.mean(selector.sample_notes_[1_501:] == "near-empty") > 0.95
+
+
 def test_cells_with_few_genes_but_many_counts_stay(sample, rng):
     own = rng.poisson(np.where(np.arange(1_000) < 10, 80, 0.02), (100, 1_000))
     selector = fitted(sp.vstack([sample[0], sp.csr_array(own)], format="csr"))

@@ -118,7 +118,9 @@ def _is_soup(short: sp.csr_array, cells: sp.csr_array, is_majority: bool) -> boo
     noise = np.square(axes * weights) @ own[genes] - np.square(axes * weights @ own[genes]) / own.sum()
     short = kernels.to_sparse(kernels.glimpse(short))
     noise *= short.sum() / own.sum()
-    return bool(np.square(deviations(short, own) @ axes.T).sum() < _UNEVEN * noise.sum())
+    squares = np.square(deviations(short, own) @ axes.T).sum(axis=1)
+    # Capped, since one real cell among thousands of droplets would outweigh them.
+    return bool(np.minimum(squares, 10 * noise.sum() / len(squares)).sum() < _UNEVEN * noise.sum())
 
 
 def _sizes(counting: Counting | None, block: Block) -> np.ndarray:
