@@ -6,6 +6,7 @@ from distributed import Client, LocalCluster
 from helpers import free_port
 from hypothesis import HealthCheck, settings
 from moto.server import ThreadedMotoServer
+from threadpoolctl import threadpool_limits
 
 from ufs_scale.datasets import simulate_counts
 from ufs_scale.selectors.names import METHODS
@@ -14,6 +15,15 @@ settings.register_profile(
     "quick", max_examples=25, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_a_process():
+    """Two test processes with two spinning BLAS threads each would only wait for one another."""
+    with pytest.MonkeyPatch.context() as patch, threadpool_limits(1):
+        for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+            patch.setenv(name, "1")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import zip_longest
 from os import PathLike
 from typing import Any
 
@@ -100,7 +101,7 @@ def _read_labels(file: TextFile, column: str | None, matrix: LazyMatrix) -> np.n
         raise InputError(
             f"The samples have no unique names to match {file} with. Give one label a line, in their order."
         )
-    table = pd.DataFrame(rows).fillna("")
+    table = pd.DataFrame(list(zip_longest(*rows, fillvalue=""))).T
     hits = table.isin(known).sum()
     if not hits.any():
         raise InputError(f"{file} names none of the samples, which are called {listing(names[:3])}.")
