@@ -243,7 +243,10 @@ def test_anndatas_numbered_layout_is_read_and_an_unknown_one_is_refused(tmp_path
 @pytest.mark.parametrize("name", ["x.h5ad", "x.zarr"])
 def test_what_anndata_itself_writes_in_that_layout(name, cells):
     adata = cells.to_anndata()
-    adata.layers["counts"], adata.obsm["map"] = adata.X, pd.DataFrame(adata.X[:, :2].toarray(), adata.obs_names, ["x", "y"])
+    adata.layers["counts"], adata.obsm["map"] = (
+        adata.X,
+        pd.DataFrame(adata.X[:, :2].toarray(), adata.obs_names, ["x", "y"]),
+    )
     getattr(adata, f"write_{name[2:]}")(name, compat="0.14")
     matrix = read(name, layer="counts")
     assert top(matrix) == top(adata)
