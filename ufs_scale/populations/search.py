@@ -61,10 +61,9 @@ def search(
 def as_given(cells: Cells, clusters: np.ndarray, sizes: np.ndarray, space: Space) -> Found:
     """Take the user's clusters for the populations. Each is a leaf."""
     profiles, scores = describe(cells, clusters, len(sizes), space)
-    nothing = np.zeros(len(sizes), bool), np.zeros(cells.values.shape[1], bool)
-    return Found(
-        cells, clusters, None, Populations(np.arange(len(sizes)), nothing[0], sizes, profiles, scores, nothing[1])
-    )
+    is_doublet, is_programme = np.zeros(len(sizes), bool), np.zeros(cells.values.shape[1], bool)
+    populations = Populations(np.arange(len(sizes)), is_doublet, sizes, profiles, scores, is_programme)
+    return Found(cells, clusters, None, populations)
 
 
 def _from_leaves(cells: Cells, tree: Tree, space: Space, n_batches: int) -> Populations:

@@ -1,4 +1,4 @@
-"""Every hand-set number of the search. docs/benchmarks.md has what each rule is worth."""
+"""The main hand-set numbers of the search. docs/benchmarks.md has what each rule is worth."""
 
 # One split
 SMALLEST_SPLIT, SMALLEST_POPULATION = 30, 8

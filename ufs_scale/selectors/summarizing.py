@@ -9,7 +9,6 @@ import pandas as pd
 
 from ufs_scale._errors import InputError
 from ufs_scale._messages import masked
-from ufs_scale._progress import quietly
 from ufs_scale._version import __version__
 from ufs_scale.io.identifiers import id_columns
 from ufs_scale.io.matrix import LazyMatrix
@@ -63,10 +62,8 @@ def summarize(
     check_parameters(vars(selector), selector._rules)
     if clusters is not None and resolution != 1:
         raise InputError("With your own clusters there is no search, so resolution changes nothing. Leave it out.")
-    matrix, keys = (
-        as_matrix(X),
-        {"batch": batch, "guide": guide, "clusters": clusters, "embedding": embedding, "graph": graph},
-    )
+    matrix = as_matrix(X)
+    keys = {"batch": batch, "guide": guide, "clusters": clusters, "embedding": embedding, "graph": graph}
     request, seed = selector._request(matrix), selector._seed()
     labels = None if guide is None else type_codes(matrix, guide)
     own_clusters = None if clusters is None else type_codes(matrix, clusters, "cluster")
@@ -89,8 +86,7 @@ def _batch_names(matrix: LazyMatrix, batch: Any, rows: np.ndarray, numbers: np.n
     """A batch whose rows were all set aside has no number."""
     if batch is None:
         return []
-    with quietly(warnings_too=True):
-        codes, names = label_codes(matrix, batch, "batch")
+    codes, names = label_codes(matrix, batch, "batch")
     if len(names) > numbers.max() + 1:
         known = dict(zip(numbers.tolist(), names[codes[rows]], strict=True))
         return [str(known.get(number, number)) for number in range(numbers.max() + 1)]
