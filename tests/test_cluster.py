@@ -97,7 +97,7 @@ def test_a_fit_survives_a_killed_worker_and_the_driver_reads_no_block(
         assert shared(quick(kind, max_iter=2, **SETTINGS).fit(counts), threaded) >= 99
 
 
-@pytest.mark.parametrize("activity", ["searching", "solve: iteration 2"])
+@pytest.mark.parametrize("activity", ["searching", "solve: round 2"])
 def test_a_worker_killed_in_the_search_or_in_an_update_changes_nothing(activity, scheduler, counts, monkeypatch):
     (address, workers), selector = scheduler, quick(URLUFS, max_iter=2, **SETTINGS)
     victim, search, said, gather = workers()[0], shards.sharded_neighbors, [], Client.gather

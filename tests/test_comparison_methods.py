@@ -79,7 +79,7 @@ def test_the_objective_never_rises(kind, shape):
 @pytest.mark.parametrize("shape", [(240, 80), (100, 400)])
 def test_the_projection_is_orthonormal(kind, shape):
     W = kind(n_clusters=4).fit(planted(*shape)).projection_
-    assert_allclose(W.T @ W, np.eye(4), atol=1e-8)
+    assert_allclose(W.T @ W, np.eye(8 if kind is EGCFS else 4), atol=1e-8)
 
 
 def test_sogfs_and_lrlmr_find_the_groups():
@@ -186,6 +186,8 @@ def test_the_power_step_of_cnafs_reaches_a_stationary_point(rng):
 
 def test_egcfs_agrees_with_its_twin_where_the_projection_loses_rank():
     X = planted(120, 20)[:, np.r_[0:20, 19]]
-    exact, scalable = (EGCFS(n_clusters=6, solver=solver, separation=0.1).fit(X) for solver in ("exact", "scalable"))
+    exact, scalable = (
+        EGCFS(n_clusters=6, n_components=6, solver=solver, separation=0.1).fit(X) for solver in ("exact", "scalable")
+    )
     assert np.linalg.matrix_rank((X - X.mean(axis=0)) / X.std(axis=0) @ exact.projection_, 1e-6) == 5
     assert disagreement(exact.raw_scores_, scalable.raw_scores_) < 1e-8

@@ -10,8 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 from ufs_scale import ConcaveRSR
 from ufs_scale.blocked import zarr_blocks
 from ufs_scale.solvers import concave_rsr, concave_rsr_zero
+from ufs_scale.solvers.grams import gram_of
 
 ALL_P = [0, 0.4, 0.6, 0.8, 1]
+
+
+def rounds(p, lam, count):
+    return concave_rsr.Settings(p, lam, 1e-6, 1, count, 0, most_steps=3)
 
 
 @pytest.mark.parametrize("p", ALL_P)
@@ -35,17 +40,17 @@ def test_twins_agree_on_the_papers_threshold():
 
 @pytest.mark.parametrize("shape", [(60, 15), (15, 40)])
 def test_a_basis_of_the_row_space_gives_the_row_norms_of_the_papers_model(shape):
-    X, settings = centred(planted(*shape)), concave_rsr.Settings(0.7, 2.0, 8, 0)
+    X, settings = centred(planted(*shape)), rounds(0.7, 2.0, 3)
     basis = np.linalg.svd(X.to_dense(), full_matrices=False)[2][: min(shape[0] - 1, shape[1])].T
-    literal, reduced = (concave_rsr.solve(X, R, None, settings).raw_scores for R in (np.eye(shape[1]), basis))
+    literal, reduced = (
+        concave_rsr.solve(X, gram_of(X), R, None, settings).raw_scores for R in (np.eye(shape[1]), basis)
+    )
     assert_allclose(reduced, literal, atol=1e-6)
 
 
-@given(
-    st.integers(0, 10**6), st.sampled_from(ALL_P[1:]), st.sampled_from([(60, 20), (20, 60)]), st.sampled_from([3, None])
-)
+@given(st.integers(0, 10**6), st.sampled_from(ALL_P), st.sampled_from([(60, 20), (20, 60)]), st.sampled_from([3, None]))
 def test_the_objective_never_rises(seed, p, shape, n_components):
-    selector = ConcaveRSR(p=p, n_components=n_components, sparsity=10.0 ** -(1 + seed % 3), max_iter=40, tol=0)
+    selector = ConcaveRSR(p=p, n_components=n_components, sparsity=10.0 ** -(1 + seed % 3), max_iter=8, tol=0)
     objective = selector.fit(planted(*shape, seed=seed)).objective_
     assert (np.diff(objective) <= 1e-7 * objective[:-1]).all()
 
@@ -67,13 +72,13 @@ def convex_optimum(X, T, lam):
 def test_p_1_reaches_the_convex_optimum(shape, rng):
     X, R = centred(planted(*shape), 10**6), rng.normal(size=(shape[1], 3))
     lam = 0.4 * concave_rsr.largest_penalty(X, R)
-    solution = concave_rsr.solve(X, R, None, concave_rsr.Settings(1.0, lam, 600, 0))
+    solution = concave_rsr.solve(X, gram_of(X), R, None, rounds(1.0, lam, 400))
     assert 0 < np.count_nonzero(solution.raw_scores) < shape[1]
     assert solution.objective[-1] == pytest.approx(convex_optimum(X.to_dense(), X.matmul(R), lam), rel=1e-5)
 
 
 def test_sparsity_is_a_fraction_of_what_zeroes_W():
-    below, above = (ConcaveRSR(p=1, sparsity=s, max_iter=400, tol=0).fit(planted()) for s in (0.9, 1.1))
+    below, above = (ConcaveRSR(p=1, sparsity=s, max_iter=10, tol=0).fit(planted()) for s in (0.9, 1.1))
     assert below.raw_scores_.max() > 1e-3
     assert not above.raw_scores_.any()
 
@@ -84,10 +89,23 @@ def test_the_lagrangian_meets_its_constraints_and_recovers_planted_rows(budgets,
     R[[2, 9, 11, 20, 27]] = rng.choice([-1, 1], (5, 3))
     settings = concave_rsr_zero.Settings(lam=20.0, mu=1.0, growth=1.2, row_budgets=budgets, max_iter=80, tol=0)
     assert settings.growth**settings.max_iter > 1e6
-    solution = concave_rsr_zero.solve(centred(rng.normal(size=(100, 30))), R, None, settings)
+    X = centred(rng.normal(size=(100, 30)))
+    solution = concave_rsr_zero.solve(X, gram_of(X), R, None, settings)
     assert solution.gaps[-1].max() < 1e-3
     assert np.flatnonzero(solution.raw_scores > 0.1).tolist() == [2, 9, 11, 20, 27]
     assert budgets is None or np.count_nonzero(solution.raw_scores) == 5
+
+
+@pytest.mark.parametrize("shape", [(120, 30), (40, 90)])
+def test_at_p_0_no_other_fit_of_the_same_rows_has_a_lower_loss(shape):
+    values = planted(*shape)
+    selector = ConcaveRSR(p=0, n_features_to_select=8, n_components=None, scaling=None, robust=False).fit(values)
+    X = (values - values.mean(axis=0)) / np.sqrt(values.var(axis=0).mean())
+    lam = norm(X.T @ (X / norm(X, axis=1, keepdims=True)), axis=1).max()
+    assert selector.converged_
+    assert selector.objective_[-1] - 8 * lam == pytest.approx(
+        convex_optimum(X[:, selector.get_support()], X, 0), rel=1e-4
+    )
 
 
 def test_the_lagrangians_state_lives_in_the_store_one_iteration_at_a_time(tmp_path, monkeypatch):
@@ -102,7 +120,7 @@ def test_the_lagrangians_state_lives_in_the_store_one_iteration_at_a_time(tmp_pa
     settings = {"p": 0, "n_components": None, "n_features_to_select": 10}
     with configured(block_entries=12_000, block_rows=50):
         stored = ConcaveRSR(work_dir=tmp_path, **settings).fit(planted(100, 30))
-    assert widths.count((30,)) >= 2 * 2 * (stored.n_iter_ + 1)
+    assert widths.count((30,)) >= 2 * 2 * (len(stored.constraint_residuals_) + 1)
     assert max(folders) <= 5
     assert_allclose(stored.raw_scores_, ConcaveRSR(**settings).fit(planted(100, 30)).raw_scores_)
 
@@ -152,9 +170,9 @@ def test_a_warm_start_is_not_used_on_the_way_to_a_denser_solution():
 def test_a_zero_row_returns_if_it_lowers_the_objective(p):
     X = centred(planted(n_informative=4))
     R, dense = np.eye(80, 4), X.to_dense()
-    settings = concave_rsr.Settings(p, 0.2 * concave_rsr.largest_penalty(X, R), 30, 0)
-    without = concave_rsr.solve(X, R, R * (np.arange(80) != 2)[:, None], settings).W
-    revived = concave_rsr.revived(X, R, without, settings)
+    settings = rounds(p, 0.2 * concave_rsr.largest_penalty(X, R), 10)
+    without = concave_rsr.solve(X, gram_of(X), R, R * (np.arange(80) != 2)[:, None], settings).W
+    revived = concave_rsr.revived(X, gram_of(X), R, without, settings)
     assert np.flatnonzero(revived.any(axis=1) & ~without.any(axis=1)).tolist() == [2]
     before, after = (
         norm(dense @ (R - W), axis=1).sum() + settings.lam * np.sum(norm(W, axis=1) ** p) for W in (without, revived)

@@ -4,7 +4,7 @@ import pytest
 from helpers import as_anndata, command, planted, quick, uses_pynndescent
 from sklearn.neighbors import kneighbors_graph
 
-from ufs_scale import URLUFS, InputError, Selector, SpectralPanel
+from ufs_scale import DHLFS, URLUFS, InputError, Selector, SpectralPanel
 from ufs_scale.blocked import zarr_blocks
 from ufs_scale.evaluation import evaluate, explain, validate
 from ufs_scale.evaluation.metrics import clustering_accuracy, clustering_nmi, neighbor_vote_f1
@@ -12,7 +12,7 @@ from ufs_scale.graph import neighbors, products, shards
 from ufs_scale.panel import greedy
 from ufs_scale.preprocess.pca import principal_axes
 from ufs_scale.selectors.names import METHODS
-from ufs_scale.solvers import concave_rsr, dhlfs, urlufs, working_set
+from ufs_scale.solvers import concave_rsr, dhlfs, ordering, urlufs
 from ufs_scale.solvers import concave_rsr_phases as phases
 
 
@@ -102,7 +102,25 @@ def test_validate_samples_down_and_keeps_each_cost_apart(kind, cells):
     assert result.table.loc["solver", "score_error"] < 1e-6 < result.table.loc["pilot", "score_error"]
     assert result.table.loc["float32", "score_error"] > 0
     if hasattr(kind(), "neighbors"):
-        assert result.table.loc["approximate neighbours", "recall"] > 0.95
+        assert result.table.loc["solver", "edge_length"] < 1.1
+
+
+def test_validate_says_that_a_screen_which_loses_types_matters_and_that_float32_does_not(cells):
+    selector, wanted = (
+        DHLFS(n_features_to_select=6, n_candidates=6, normalize="log", neighbors="exact"),
+        ["float32", "screen"],
+    )
+    counts = cells.counts.toarray()
+    X = np.hstack([counts, np.repeat(counts[:, cells.marker_of == 0].sum(axis=1, keepdims=True), 6, axis=1)])
+    result = validate(X, selector, labels=cells.labels, approximations=wanted)
+    row = result.table.loc["screen"]
+    assert result.passed
+    assert row["reference_quality"] - row["quality"] > max(10, row["chance_change"])
+    assert "screen costs" in result.verdict
+    assert "float32" not in result.verdict
+    harmless = validate(counts, selector.set_params(n_features_to_select=30, n_candidates=99), approximations=wanted)
+    assert "No approximation matters" in harmless.verdict
+    assert harmless.table.loc["screen", "quality"] > harmless.table.loc["screen", "random_quality"] + 10
 
 
 def test_validate_measures_the_memory_of_both_solvers():
@@ -111,16 +129,20 @@ def test_validate_measures_the_memory_of_both_solvers():
 
 
 MISTAKES = {
-    "urlufs": (urlufs, "update_H", lambda right: lambda *given: right(*given[:-1], given[-1] / 2)),
+    "urlufs": (urlufs, "_next_H", lambda right: lambda *given: right(*given[:-1], given[-1] / 2)),
     "concave-rsr": (concave_rsr, "row_freedom", lambda right: lambda norms, p: p * right(norms, p)),
     "concave-rsr's targets": (
         phases,
         "SCALABLE",
-        lambda right: right._replace(target_axes=lambda X, c: principal_axes(X, c)[1]),
+        lambda right: right._replace(target_axes=lambda X, K, metacells, c: principal_axes(X, c)[1]),
     ),
     "concave-rsr's lambda": (phases, "SCALABLE", lambda right: right._replace(largest_penalty=lambda X, R: 100.0)),
-    "urlufs's halos": (products, "_wanted_rows", lambda right: lambda wanted, values: right(wanted, values[::-1])),
-    "urlufs's order": (working_set, "_in_order", lambda right: lambda got: right((got[0][::-1], *got[1:]))),
+    "urlufs's halos": (
+        products,
+        "_wanted_rows",
+        lambda right: lambda wanted, values, *rest: right(wanted, values[::-1], *rest),
+    ),
+    "urlufs's order": (ordering, "_in_order", lambda right: lambda got: right((got[0][::-1], *got[1:]))),
     "dhlfs's store": (
         zarr_blocks,
         "read_array",
@@ -131,7 +153,7 @@ MISTAKES = {
         "_merged",
         lambda right: lambda lists, rows: right((lists[0], lists[1], lists[2][::-1]), rows),
     ),
-    "dhlfs": (dhlfs, "update_weights", lambda right: lambda *given: (right(*given)[0], 0.0)),
+    "dhlfs": (dhlfs, "best_weights", lambda right: lambda *given: (right(*given)[0], 0.0)),
     "panel": (greedy, "typical_variance", lambda right: lambda *arguments: 1.01 * right(*arguments)),
 }
 
@@ -146,16 +168,13 @@ def test_validate_fails_a_solver_with_a_planted_mistake(method, monkeypatch):
 
 
 @uses_pynndescent
-@pytest.mark.parametrize("mistake", ["indices", "distances", "margin"])
+@pytest.mark.parametrize("mistake", ["indices", "distances"])
 def test_validate_fails_a_sharded_search_with_a_planted_mistake(mistake, monkeypatch, rng):
     def spoiled(*arguments, right=neighbors.approximate_neighbors, **options):
         indices, distances = right(*arguments, **options)
         return (np.roll(indices, 1, axis=0), distances) if mistake == "indices" else (indices, np.sqrt(distances))
 
-    if mistake == "margin":
-        monkeypatch.setattr(shards, "_WIDEST_MARGIN", 1.0)
-    else:
-        monkeypatch.setattr(neighbors, "approximate_neighbors", spoiled)
+    monkeypatch.setattr(neighbors, "approximate_neighbors", spoiled)
     result = validate(rng.normal(size=(240, 20)), "laplacian", approximations=())
     assert result.table.loc["solver", "score_error"] < 1e-6
     assert result.table.loc["solver", "recall"] < 0.9

@@ -8,13 +8,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import adjusted_rand_score
 
 from ufs_scale.blocked.passes import Engine
+from ufs_scale.exact import dhlfs as dense_dhlfs
 from ufs_scale.exact import graphs as exact
 from ufs_scale.graph.affinity import adaptive_graph, degree_normalised, heat_kernel, laplacian, project_on_simplex
 from ufs_scale.graph.centres import fine_centres, nearest_centre
-from ufs_scale.graph.first_guess import first_guess
-from ufs_scale.graph.hypergraph import HypergraphLaplacian, hypergraph, neighbor_hyperedges
-from ufs_scale.graph.neighbors import Neighbors, exact_neighbors
-from ufs_scale.graph.recall import draw_probes, measure_recall
+from ufs_scale.graph.hypergraph import edge_sums, neighbor_hyperedges
+from ufs_scale.graph.neighbors import exact_neighbors
+from ufs_scale.graph.recall import checked
+from ufs_scale.graph.regions import regions
 from ufs_scale.graph.search import NeighborSearch
 from ufs_scale.graph.spectral import spectral_clusters, spectrum
 
@@ -58,14 +59,13 @@ def test_laplacian_gives_the_weighted_sum_of_squared_differences(rng):
     assert np.vdot(z, laplacian(S) @ z) == pytest.approx(np.sum(S.toarray() * np.square(z - z.T)) / 2)
 
 
-def test_hypergraph_laplacian_has_its_null_vector_and_its_coherence(rng):
-    members = neighbor_hyperedges(exact_neighbors(rng.normal(size=(30, 2)), 4))
-    w = rng.random(30)
-    Z = rng.normal(size=(30, 3))
-    L = HypergraphLaplacian(hypergraph(members), w)
+def test_the_hyperedges_sums_give_the_dense_laplacian_and_its_null_vector(rng):
+    members, w = neighbor_hyperedges(exact_neighbors(rng.normal(size=(30, 2)), 4)).astype(float), rng.random(30)
+    M = edge_sums(members, w).T.toarray()
+    L = np.eye(30) - M.T @ M
     assert_array_equal(members.sum(axis=1), 5)
-    assert_allclose(L @ np.sqrt(members.T @ w)[:, None], 0, atol=1e-12)
-    assert np.vdot(Z, L @ Z) == pytest.approx(np.vdot(Z, Z) - w @ L.coherence(Z))
+    assert_allclose(L, dense_dhlfs.laplacian(members.T.toarray(), w), atol=1e-12)
+    assert_allclose(L @ np.sqrt(members.T @ w), 0, atol=1e-12)
 
 
 @pytest.mark.parametrize("sizes", [[90], [30, 30, 30, 30], [12] * 9])
@@ -102,7 +102,7 @@ def test_approximate_search_has_a_high_recall_and_never_lists_a_point_itself(rng
     points = np.vstack([rng.normal(size=(1_500, 10)), np.zeros((40, 10))])
     search = NeighborSearch("approximate", 0)
     found = search(points, 10)
-    assert search.recalls[0] > 0.95
+    assert search.worst.recall > 0.95
     assert not (found.indices == np.arange(len(points))[:, None]).any()
     assert_allclose(found.squared_distances, np.square(points[:, None] - points[found.indices]).sum(axis=2), atol=1e-4)
 
@@ -123,12 +123,12 @@ def test_neighbours_that_pynndescent_misses_are_found_exactly(rng, monkeypatch):
     assert_array_equal(NeighborSearch("approximate", 0)(points, 5).indices[7], exact_neighbors(points, 5).indices[7])
 
 
-def test_recall_counts_the_true_neighbours(rng):
+def test_the_check_counts_the_true_neighbours_and_measures_the_edges(rng):
     points = rng.normal(size=(100, 3))
     indices, distances = exact_neighbors(points, 12)
-    probes = draw_probes(points, 4, 0, Engine())
     for listed, recall in (([0, 1, 2, 11], 0.75), ([0, 0, 1, 1], 0.5)):
-        assert measure_recall(probes, points, Neighbors(indices[:, listed], distances[:, :4]), Engine()) == recall
+        length = np.sqrt(distances[:, listed]).sum() / np.sqrt(distances[:, :4]).sum()
+        assert checked(points, indices[:, listed], 0, Engine()) == pytest.approx((recall, length))
 
 
 def test_spectrum_of_a_graph_that_has_almost_fallen_to_pieces(rng):
@@ -141,20 +141,18 @@ def test_spectrum_of_a_graph_that_has_almost_fallen_to_pieces(rng):
     assert_allclose(degree_normalised(graph) @ vectors, vectors, atol=1e-4)
 
 
-@pytest.mark.parametrize("share", [0.7, 0.95, 1])
-def test_the_first_guess_holds_the_share_that_it_is_asked_for(share, rng):
-    points = rng.normal(size=(6_000, 12)).astype(np.float32)
-    guess, true = first_guess(points, 8, share), exact_neighbors(points, 8).indices
-    assert all(len({i, *own}) == 9 for i, own in enumerate(guess))
-    assert share - 0.04 < (guess[:, :, None] == true[:, None]).any(axis=1).mean() < share + 0.12
+@pytest.mark.parametrize("count", [20, 400])
+def test_regions_have_similar_sizes_and_hold_near_points(count, rng):
+    points = rng.random((100 * count, 2))
+    found = regions(points, 100, Engine())
+    first, second = found.two_nearest(points).T
+    sizes = np.bincount(first, minlength=found.n_regions)
+    assert bool(found.inside) == (count > 128)
+    assert found.n_regions == pytest.approx(count, rel=0.1)
+    assert 30 < np.quantile(sizes, 0.02) < sizes.max() < 250
+    assert (first != second).all()
+    assert np.mean(first[exact_neighbors(points[:8_000], 1).indices[:, 0]] == first[:8_000]) > 0.75
 
 
-def test_the_first_guess_takes_thousands_of_copies_and_a_few_points():
-    points = np.repeat(np.eye(2, dtype=np.float32), 3_000, axis=0)
-    assert (points[first_guess(points, 4, 0.9)] == points[:, None]).all()
-    assert first_guess(np.array([[0], [1], [3]], np.float32), 2, 0.9).tolist() == [[1, 2], [0, 2], [1, 0]]
-
-
-def test_the_first_guess_fills_the_lists_of_a_few_far_points(rng):
-    points = np.r_[50 + rng.normal(size=(3, 2)), rng.normal(size=(3_000, 2))].astype(np.float32)
-    assert first_guess(points, 8, 0.5).min() >= 0
+def test_copies_of_one_point_are_one_region():
+    assert regions(np.ones((3_000, 2)), 10, Engine()).n_regions == 1

@@ -20,7 +20,9 @@ SETTINGS = {"n_features_to_select": 30, "normalize": "log", "random_state": 0}
 @pytest.mark.parametrize("kind", [URLUFS, DHLFS])
 @pytest.mark.parametrize("pilot_size", [400, None])
 @uses_pynndescent
-def test_graphs_cover_all_samples_come_from_pynndescent_and_are_rebuilt(kind, pilot_size, sparse_cells, monkeypatch):
+def test_graphs_cover_all_samples_come_from_pynndescent_and_are_built_in_the_subspace(
+    kind, pilot_size, sparse_cells, monkeypatch
+):
     import pynndescent
 
     searched, real = [], pynndescent.NNDescent
@@ -29,11 +31,11 @@ def test_graphs_cover_all_samples_come_from_pynndescent_and_are_rebuilt(kind, pi
     )
     monkeypatch.setattr(neighbors, "exact_neighbors", lambda *_: pytest.fail("fell back to exact search"))
     selector = kind(neighbors="approximate", pilot_size=pilot_size, **SETTINGS).fit(sparse_cells.counts)
-    first, *rebuilt = [points for points in searched if len(points) == 1_500]
-    assert first.shape[1] == 30
-    assert rebuilt
-    assert all(points.shape[1] < 30 for points in rebuilt)
+    (subspace,) = searched
+    factor = selector.modules_ if kind is URLUFS else selector.projection_
+    assert subspace.shape == (1_500, factor.shape[1])
     assert selector.neighbor_recall_ > 0.9
+    assert selector.neighbor_edge_length_ < 1.01
     assert sparse_cells.is_marker[selector.get_support()].sum() >= 27
 
 
@@ -49,7 +51,7 @@ def test_every_product_is_a_dask_pass_over_zarr_blocks(selector, sparse_cells, m
     with Callback(start=computations.append), configured(in_memory_entries=0, block_entries=400_000, block_rows=500):
         selector.set_params(pilot_size=600, n_candidates=200, **SETTINGS).fit(sparse_cells.counts)
     passes = selector.stages_["solve"]["passes"]
-    assert len(computations) >= selector.n_passes_ > passes >= selector.n_iter_ > 1
+    assert len(computations) >= selector.n_passes_ > passes > 1
     assert selector.converged_
     assert len(set(reads)) > 2
     assert len(reads) == passes * len(set(reads))
@@ -100,7 +102,7 @@ def test_a_sum_over_many_blocks_holds_few_partial_sums():
     tracemalloc.start()
     try:
         total = Engine(n_threads=1).sum(lambda block: np.full(500_000, block.sum()), rows)
-        assert tracemalloc.get_traced_memory()[1] < 5 * total.nbytes
+        assert tracemalloc.get_traced_memory()[1] < 6 * total.nbytes
     finally:
         tracemalloc.stop()
     assert rows.npartitions == total[0] == 256

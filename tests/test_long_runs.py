@@ -60,7 +60,7 @@ def test_a_second_run_reads_nothing_and_gives_the_same_result(kind, counts, tmp_
 
 def test_other_methods_and_sizes_reuse_what_they_share(counts, tmp_path):
     URLUFS(work_dir=tmp_path, **SETTINGS).fit(counts)
-    assert {"scan", "screen", "graph", "store"} <= reused(DHLFS(work_dir=tmp_path, **SETTINGS).fit(counts))
+    assert {"scan", "populations", "screen", "store"} <= reused(DHLFS(work_dir=tmp_path, **SETTINGS).fit(counts))
     assert {"scan", "screen", "store"} <= reused(ConcaveRSR(work_dir=tmp_path, **SETTINGS).fit(counts))
     resized = URLUFS(work_dir=tmp_path, **SETTINGS | {"n_features_to_select": 90}).fit(counts)
     assert "screen" in reused(resized)
@@ -177,8 +177,9 @@ def test_the_command_gathers_no_rows_of_numbers_for_each_cell(counts, monkeypatc
     gathered, gather = [], Engine.gather
     monkeypatch.setattr(Engine, "gather", lambda engine, array: gathered.append(array) or gather(engine, array))
     with configured(block_entries=100_000, block_rows=300, shard_size=150):
-        flags = "--method=urlufs", "--set=pilot_size=200", "--set=max_iter=2", "--set=tol=0"
-        assert command("select", counts, *flags, "--set=neighbors=approximate").exit_code == 0
+        flags = "--set=pilot_size=200", "--set=max_iter=2", "--set=tol=0", "--set=neighbors=approximate"
+        for method in ("urlufs", "dhlfs"):
+            assert command("select", counts, "--method", method, *flags).exit_code == 0
     assert gathered
     assert not [array for array in gathered if isinstance(array, da.Array) and array.ndim > 1 and len(array) == 600]
 
@@ -197,7 +198,7 @@ def endless(counts, *flags, **options):
     script = f"import dask; from ufs_scale import cli; dask.config.set({sizes}); cli.main()"
     command = [sys.executable, "-c", script, *map(str, arguments), "--set=n_refinements=99999", "--set=max_iter=99999"]
     process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **options)
-    assert any(line.startswith("graph") for line in process.stderr)
+    assert any(line.startswith("store") for line in process.stderr)
     time.sleep(0.2)
     return process
 
@@ -206,7 +207,7 @@ def test_a_killed_run_resumes(counts, tmp_path, temporary):
     with endless(counts, "--work-dir", tmp_path / "work") as process:
         process.kill()
     resumed = quick(URLUFS, work_dir=tmp_path / "work", **SETTINGS).fit(counts)
-    assert reused(resumed) == {"scan", "populations", "balance", "embed", "screen", "store", "graph"}
+    assert reused(resumed) == {"scan", "populations", "screen", "store"}
     assert_array_equal(resumed.scores_, quick(URLUFS, **SETTINGS).fit(counts).scores_)
 
 
@@ -227,7 +228,7 @@ def test_an_interrupted_run_leaves_nothing(ending, counts, temporary, tmp_path):
 def test_temporary_files_go_after_success_and_after_an_error(counts, temporary, monkeypatch):
     (temporary / "mine").touch()
     quick(URLUFS, **SETTINGS).fit(counts)
-    monkeypatch.setattr(urlufs, "update_G", lambda *_: 1 / 0)
+    monkeypatch.setattr(urlufs, "next_memberships", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         URLUFS(**SETTINGS | {"pilot_size": None}).fit(counts)
     assert [path.name for path in temporary.iterdir()] == ["mine"]

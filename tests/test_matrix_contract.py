@@ -1,7 +1,6 @@
 """Every kind of storage behaves as the same numpy array, on threads and on a cluster."""
 
 import pickle
-from dataclasses import replace
 from functools import partial
 
 import anndata
@@ -18,7 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ufs_scale import LaplacianScore, read
 from ufs_scale.blocked import kernels, loops, tall, zarr_blocks
-from ufs_scale.blocked.centred import Centred, CentredBlock
+from ufs_scale.blocked.centred import Centred
 from ufs_scale.blocked.cluster import active_client
 from ufs_scale.blocked.kernels import log_normalise
 from ufs_scale.blocked.passes import Engine
@@ -174,15 +173,9 @@ def test_dense_float32_far_from_zero_keeps_its_digits(rng):
 
 
 @given(st.integers(0, 10**6), st.sampled_from([np.asarray, sp.csr_array]))
-def test_weighted_rows_and_squares_by_group(seed, as_stored):
+def test_squares_by_group(seed, as_stored):
     rng = np.random.default_rng(seed)
-    values, weights, left = rng.poisson(0.5, (20, 6)).astype(float), rng.random(20), rng.normal(size=(20, 2))
-    X = replace(centred(as_stored(values), block_entries=1_000), weights=weights)
-    expected = weights[:, None] * (values - values.mean(axis=0))
-    assert_allclose(X.matmul(np.eye(6)), expected, atol=1e-12)
-    assert_allclose(X.rmatmul(left), expected.T @ left, atol=1e-12)
-    assert_allclose(X.columns(np.array([1, 4])).gram(), (expected.T @ expected)[1::3, 1::3], atol=1e-12)
-    assert_allclose(X.sum(CentredBlock.squares, left[:, 0]), left[:, 0] @ np.square(expected), atol=1e-12)
+    values = rng.poisson(0.5, (20, 6)).astype(float)
     groups, origin = np.arange(20) % 3, rng.poisson(1, 6) / 2
     squares = [np.square(values[groups == group] - origin).sum(axis=0) for group in range(3)]
     assert_allclose(kernels.group_squares(as_stored(values), groups, 3, origin), squares, atol=1e-12)

@@ -12,7 +12,6 @@ from ufs_scale.io.objects import as_matrix
 from ufs_scale.preprocess.inputs import checked_given
 from ufs_scale.preprocess.run import Run
 from ufs_scale.preprocess.samples import usable_samples
-from ufs_scale.solvers.problem import Problem
 from ufs_scale.solvers.structure import plain_structure
 
 
@@ -83,11 +82,3 @@ def test_scaled_data_gives_the_markers(cells):
         (X - X.mean(axis=0)) / (X.std(axis=0) + 1e-9)
     )
     assert cells.is_marker[selector.get_support()].all()
-
-
-def test_the_markers_of_a_population_are_not_scaled_down_as_a_programme():
-    found = SimpleNamespace(standing_out=np.array([0, 0.5, 12]), is_programme=np.array([False, True, True]))
-    screen = SimpleNamespace(moments=SimpleNamespace(within_batches=np.ones(3)), scores=np.ones(3), is_count_like=True)
-    structure = SimpleNamespace(populations=found, screened=SimpleNamespace(screen=screen))
-    first, programme, marker = Problem(structure, None, np.arange(3), *[None] * 4)._scale("signal", 0)
-    assert first == marker > 3 * programme

@@ -101,10 +101,17 @@ def test_the_projection_of_dhlfs_is_equation_14(shape, rng):
     assert_allclose(S.T @ X.T @ X @ S, np.eye(3), atol=1e-9)
 
 
+@pytest.mark.filterwarnings("ignore:.* as printed breaks down")
+@pytest.mark.parametrize(("settings", "count"), [({}, 10), ({"n_neighbors": 4}, 4), ({"kept_edges": 0.5}, 30)])
+def test_dhlfs_as_printed_keeps_weight_on_k_hyperedges(settings, count):
+    selector = DHLFS(as_printed=True, radius=0.001, max_iter=1, tol=0, random_state=0, **settings).fit(planted(60, 20))
+    assert np.count_nonzero(selector.hyperedge_weights_) == count
+
+
 def test_the_weights_of_dhlfs_minimise_equation_17_under_the_last_degrees(rng):
     Z, last = rng.normal(size=(10, 2)), rng.dirichlet(np.ones(10))
     H = dhlfs.incidence(Z, 0.8)
-    w, alpha = dhlfs.update_weights(H, last, Z, 0.6)
+    w, alpha = dhlfs.update_weights(H, last, Z, 6)
     spread = np.diag((H @ last) ** -0.5) @ H
 
     def objective(w):

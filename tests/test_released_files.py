@@ -8,11 +8,11 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import dense, disagreement
+from helpers import dense, disagreement, shared
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
-from ufs_scale import DHLFS, SpectralPanel, read
+from ufs_scale import SpectralPanel, read
 
 
 @pytest.fixture(params=sorted(Path(__file__).with_name("released").glob("*.zip")), ids=lambda path: path.stem)
@@ -27,9 +27,11 @@ def test_pickled_selectors_transform_and_fit_again(stored):
         assert_array_equal(selector.transform(X), X[:, selector.ranking_ <= 10])
         same_model = {"structure": "pilot"} if isinstance(selector, SpectralPanel) else {}
         again = clone(selector).set_params(**same_model).fit(X)
+        if hasattr(selector, "as_printed"):  # the papers' methods have another start and another stop
+            assert shared(again, selector) >= 8
+            continue
         assert_array_equal(again.get_support(), selector.get_support())
-        # DHLFS's hyperedge weights no longer oscillate.
-        assert disagreement(selector.raw_scores_, again.raw_scores_) < (0.2 if isinstance(selector, DHLFS) else 1e-3)
+        assert disagreement(selector.raw_scores_, again.raw_scores_) < 1e-3
 
 
 def test_another_versions_work_directory_is_ignored_and_kept(stored):

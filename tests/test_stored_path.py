@@ -1,31 +1,31 @@
 """Blocks in zarr, ordered by region and searched in shards, against the dense twin and against scipy."""
 
-from dataclasses import asdict
 from functools import partial
+from unittest.mock import Mock
 
 import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from dask.callbacks import Callback
 from helpers import configured, disagreement, log_normalised, planted, quick, uses_pynndescent
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.base import clone
 from sklearn.neighbors import kneighbors_graph
 
 from ufs_scale import DHLFS, URLUFS, ConcaveRSR
 from ufs_scale.blocked import parcels, tall
+from ufs_scale.blocked.centred import Centred
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.workspace import DamagedStore, Workspace
 from ufs_scale.datasets import simulate_counts
-from ufs_scale.exact import dhlfs as dense_dhlfs
-from ufs_scale.exact import urlufs as dense_urlufs
-from ufs_scale.graph import products, search
+from ufs_scale.exact import graphs as dense_graphs
+from ufs_scale.graph import neighbors, products
 from ufs_scale.graph.neighbors import exact_neighbors
 from ufs_scale.graph.search import NeighborSearch
-from ufs_scale.solvers import dhlfs, urlufs_start
-from ufs_scale.solvers.problem import Problem
+from ufs_scale.solvers import ordering
 
 COUNTS = simulate_counts(n_cells=300, n_genes=120, reads_per_cell=300)
 ORDERS = {
@@ -83,7 +83,7 @@ def test_a_dask_array_whose_blocks_are_not_as_it_declares(tmp_path):
     )
 
 
-def test_other_blocks_reuse_the_graph_and_only_what_is_named_stays(tmp_path):
+def test_other_blocks_reuse_the_solution_and_only_what_is_named_stays(tmp_path):
     with configured(block_rows=130):
         first = quick(URLUFS, work_dir=tmp_path, random_state=0).fit(planted())
     with configured(block_rows=90):
@@ -106,75 +106,56 @@ def test_regions_too_small_for_the_neighbours_make_one_shard(rng):
         )
 
 
-def in_input_order(problem, array):
-    return problem.for_every_row(array).astype(np.float64)
+@pytest.mark.parametrize(
+    "selector", [URLUFS(), URLUFS(share_search=False), URLUFS(rebuild_every=None), DHLFS(), DHLFS(radius=0.8)], ids=repr
+)
+def test_graphs_inside_regions_give_the_twins_answer_on_the_same_edges(selector, monkeypatch):
+    X, blocks, in_order, every_pair = planted(300, 30), [], ordering._in_order, dense_graphs.squared_distances
+    monkeypatch.setattr(ordering, "_in_order", lambda got: blocks.append(got[5]) or in_order(got))
+    monkeypatch.setattr(neighbors, "approximate_neighbors", lambda points, k, *_, **__: exact_neighbors(points, k))
+    monkeypatch.setattr(products.parcels, "send", counted := Mock(wraps=parcels.send))
+    with configured(shard_size=70, in_memory_entries=0):
+        stored = clone(selector).set_params(neighbors="approximate", max_iter=3, tol=0).fit(X)
+    assert counted.call_count == 1 < 3 <= len(blocks)
+
+    region = np.repeat(np.arange(len(blocks)), list(map(len, blocks)))[np.argsort(np.concatenate(blocks))]
+    is_far = region[:, None] != region
+    monkeypatch.setattr(dense_graphs, "squared_distances", lambda points: np.where(is_far, 1e9, every_pair(points)))
+    twin = clone(selector).set_params(solver="exact", max_iter=3, tol=0).fit(X)
+    assert_allclose(stored.objective_, twin.objective_, rtol=1e-7)
+    assert disagreement(twin.raw_scores_, stored.raw_scores_) < 1e-6
+    assert stored.neighbor_recall_ < 1 < stored.neighbor_edge_length_
 
 
-def dense_inputs(problem, X):
-    values = in_input_order(problem, X.times(np.eye(X.shape[1])))
-    assert_allclose(
-        in_input_order(problem, problem.rows.points), problem.engine.gather(problem.structure.screened.points)
-    )
-    return values, problem.engine.gather(problem.structure.screened.points), None
+@given(st.lists(st.integers(0, 400), min_size=1, max_size=12).filter(any))
+def test_no_block_of_regions_is_tiny_or_too_tall(sizes):
+    bounds = ordering._bounds(np.array(sizes), 100)
+    assert (bounds[0], bounds[-1]) == (0, sum(sizes))
+    assert min(25, sum(sizes)) <= np.diff(bounds).min() <= np.diff(bounds).max() <= 150
 
 
-@pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize("kind", [URLUFS, DHLFS])
-def test_from_the_pilots_start_all_samples_follow_the_twin_unless_their_graph_is_wrong(kind, shuffled, monkeypatch):
-    problems, gaps, first_search = [], [], Problem._first_search
-
-    def searched(problem, k):
-        problems.append(problem)
-        found = first_search(problem, k)
-        return found._replace(indices=(found.indices + 7) % 300) if shuffled and problem.shape[0] == 300 else found
-
-    def beside_urlufs(X, geometry, start, model, solve=urlufs_start.solve):
-        result = solve(X, geometry, start, model)
-        if X.shape[0] == 300:
-            start = start._replace(H=in_input_order(problems[-1], start.H))
-            twin = dense_urlufs.solve(*dense_inputs(problems[-1], X), start, k=10, full_kernel=False, **asdict(model))
-            gaps.extend(np.abs(result.objective / twin["objective"] - 1))
-        return result
-
-    def beside_dhlfs(X, pencil, geometry, freedom, model, solve=dhlfs.solve):
-        result = solve(X, pencil, geometry, freedom, model)
-        if X.shape[0] == 300:
-            twin = dense_dhlfs.solve(*dense_inputs(problems[-1], X), freedom, k=10, **asdict(model))
-            gaps.extend(np.abs(result.objective / twin["objective"] - 1))
-        return result
-
-    monkeypatch.setattr(Problem, "_first_search", searched)
-    monkeypatch.setattr(urlufs_start, "solve", beside_urlufs)
-    monkeypatch.setattr(dhlfs, "solve", beside_dhlfs)
-    with configured(block_rows=110, shard_size=90):
-        quick(kind, pilot_size=150, n_refinements=15, random_state=0).fit(planted(300, 30))
-    assert len(gaps) == 3
-    assert gaps[0] > 1e-2 if shuffled else max(gaps) < 1e-6
+def test_rounds_after_the_first_need_no_graph_but_one_product_with_A(kind, monkeypatch):
+    calls, halos, counts = [], products.BlockedGraph.halos, []
+    monkeypatch.setattr(products.BlockedGraph, "halos", lambda *given: calls.append(1) or halos(*given))
+    for n_rounds in (2, 5):
+        with configured(block_rows=120):
+            counts.append((quick(kind, max_iter=n_rounds).fit(planted()).n_passes_, len(calls)))
+        calls.clear()
+    assert np.subtract(*counts[::-1]).tolist() == [3 * (kind is URLUFS)] * 2
 
 
-@pytest.mark.parametrize("kind", PER_SAMPLE)
-def test_convergence_is_that_of_the_fit_over_all_samples(kind, monkeypatch):
-    settled = kind(pilot_size=100, random_state=0).fit(planted())
-    assert settled.converged_
-    solver = {URLUFS: "urlufs", DHLFS: "dhlfs", ConcaveRSR: "concave_rsr"}[kind]
-    on_pilot = Problem.geometry if kind is not ConcaveRSR else Problem.matrix
-
-    def unsettling(problem, *arguments):
-        monkeypatch.setattr(f"ufs_scale.solvers.{solver}.has_settled", lambda *_: problem.shape[0] == 100)
-        return on_pilot(problem, *arguments)
-
-    monkeypatch.setattr(Problem, on_pilot.__name__, unsettling)
-    with pytest.warns(ConvergenceWarning):
-        unsettled = kind(pilot_size=100, max_iter=14, random_state=0).fit(planted())
-    assert (unsettled.converged_, unsettled.n_iter_) == (False, 14)
-
-
-def test_urlufs_takes_two_graph_products_an_iteration(monkeypatch):
-    calls, product = [], products.BlockedGraph.__matmul__
-    monkeypatch.setattr(products.BlockedGraph, "__matmul__", lambda *given: calls.append(1) or product(*given))
-    with configured(block_rows=120):
-        quick(URLUFS, max_iter=5, rebuild_every=None).fit(planted())
-    assert len(calls) == 2 + 2 * 5
+@pytest.mark.parametrize("is_squared", [False, True])
+@pytest.mark.parametrize("most_dense", [300, 10**6])
+def test_a_gram_matrix_through_a_graph_in_blocks_is_the_dense_one(is_squared, most_dense, rng, monkeypatch):
+    monkeypatch.setattr(products, "MOST_DENSE_ENTRIES", most_dense)
+    values, batch = sp.csr_array(rng.poisson(0.4, (60, 7)).astype(float)), np.arange(60) % 2
+    means, scale, bounds = rng.random((2, 7)), rng.random(7), tall.even_bounds(60, 25)
+    M = (M := sp.random_array((60, 60), density=0.05, format="csr", rng=rng)) + M.T
+    X = Centred(tall.from_memory(values, bounds), tall.from_memory(batch, bounds), means, scale, Engine())
+    found = products.gram_with(products.operator(tall.from_memory(M, bounds), Engine()), X, is_squared)
+    whole = (values.toarray() - means[batch]) * scale
+    assert_allclose(found, (M @ whole if is_squared else whole).T @ (M @ whole), atol=1e-12)
 
 
 @settings(max_examples=10)
@@ -204,7 +185,7 @@ def test_a_product_moves_few_rows_once_the_samples_are_ordered_and_no_more_for_m
             quick(URLUFS, max_iter=1, rebuild_every=None, pilot_size=300).fit(
                 ring @ rng.normal(size=(2, 6)), embedding=ring
             )
-        shares.append(sum(moved) / 4 / n)
+        shares.append(sum(moved) / 3 / n)
         moved.clear()
     # In the input's order, each row would go to most of the other blocks.
     assert 0 < max(shares) < 1.5
@@ -222,7 +203,7 @@ def test_exact_search_in_shards_is_exact_search_even_among_duplicates(seed, k):
 
 
 @uses_pynndescent
-def test_the_sharded_search_has_its_recall_whatever_the_threads_and_the_blocks(rng):
+def test_the_sharded_search_has_short_edges_whatever_the_threads_and_the_blocks(rng):
     points = (rng.normal(size=(6_000, 10)) + 3 * rng.normal(size=(5, 10))[np.arange(6_000) % 5]).astype(np.float32)
     searches, found = [NeighborSearch("approximate", 0) for _ in range(2)], []
     with configured(shard_size=500):
@@ -238,26 +219,44 @@ def test_the_sharded_search_has_its_recall_whatever_the_threads_and_the_blocks(r
     assert_array_equal(indices, found[1][0])
     assert_allclose(distances, np.square(points[:, None] - points[indices]).sum(axis=2), rtol=1e-4)
     recall = np.mean((indices[:, :, None] == truth[:, None]).any(axis=2))
-    assert recall > 0.9
-    assert searches[0].recalls == [pytest.approx(recall, abs=0.02)]
+    length = np.sqrt(distances).sum() / np.sqrt(exact_neighbors(points, 10).squared_distances).sum()
+    assert length < 1.02
+    assert searches[0].checks == [pytest.approx((recall, length), abs=0.02)]
 
 
-@uses_pynndescent
-def test_a_search_with_too_low_a_recall_is_repeated_more_thoroughly(rng, monkeypatch):
-    monkeypatch.setattr(search, "_ATTEMPTS", ((0.0, 0.9), *search._ATTEMPTS[1:]))
-    with configured(shard_size=200):
-        (searcher := NeighborSearch("approximate", 0))(rng.normal(size=(2_000, 8)), 10, Engine())
-    assert searcher.recalls[0] > 0.95
+def test_relays_deliver_the_same_rows_with_a_bounded_number_of_requests_a_block(rng, tmp_path, monkeypatch):
+    monkeypatch.setattr(parcels, "MOST_RECEIVERS", 4)
+    requests, collected = [], parcels._collected
+    monkeypatch.setattr(parcels, "_collected", lambda *given: requests.append(len(given[3])) or collected(*given))
+    engine, per_block = Engine(workspace=Workspace(tmp_path)), []
+    for n_blocks in (20, 64):
+        to, bounds = rng.integers(n_blocks - 1, size=200 * n_blocks), tall.even_bounds(200 * n_blocks, 200)
+        inbox = parcels.send(
+            engine, lambda *given: given, tall.from_memory(to, bounds), np.arange(len(to)), bounds=bounds
+        )
+        for block, (rows,) in enumerate(engine.map(tall.unchanged, inbox)):
+            assert_array_equal(rows, np.flatnonzero(to == block))
+        per_block.append(sum(requests) / n_blocks)
+        requests.clear()
+    assert max(per_block) < 1.3 * 3 * 4  # three hops. Directly it would be 20 and 64
 
 
-@pytest.mark.parametrize("damage", ["a byte", "the offsets", "cut short", "gone"])
+def test_a_task_takes_several_blocks_and_keeps_their_order():
+    rows, tasks = tall.from_memory(np.arange(1_000), tall.even_bounds(1_000, 1)), []
+    with Callback(pretask=lambda key, *_: tasks.append(key)):
+        listed, total = Engine().map_and_sum(lambda block: (block[0], block[0]), rows)
+    assert (listed, total) == (list(range(1_000)), 499_500)
+    assert len(tasks) < 400
+
+
+@pytest.mark.parametrize("damage", ["a byte", "a length", "cut short", "gone"])
 def test_a_damaged_parcel_is_noticed(damage, tmp_path):
     engine, bounds = Engine(workspace=Workspace(tmp_path)), np.array([0, 5, 10])
     inbox = parcels.send(engine, lambda rows: (rows % 2, rows), tall.from_memory(np.arange(10), bounds), bounds=bounds)
     receive = partial(engine.map, lambda arrived: arrived[0].tolist(), inbox)
     assert receive() == [[0, 2, 4, 6, 8], [1, 3, 5, 7, 9]]
     content = bytearray((file := next(tmp_path.glob("*/parcels-*/1"))).read_bytes())
-    content[{"a byte": -12, "the offsets": 8}.get(damage, 0)] ^= 8 * (damage in ("a byte", "the offsets"))
+    content[{"a byte": -12, "a length": 0}.get(damage, 0)] ^= 8 * (damage in ("a byte", "a length"))
     file.unlink() if damage == "gone" else file.write_bytes(content[: -3 if damage == "cut short" else None])
     with pytest.raises(DamagedStore):
         receive()

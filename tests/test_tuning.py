@@ -32,7 +32,7 @@ def test_the_criterion_runs_from_chance_to_neighbours_that_are_never_parted(rng)
 def test_every_method_has_a_grid_that_starts_at_its_defaults(kind):
     (grid,) = [grid for name, grid in tuning._GRIDS.items() if tuning.METHODS[name] is kind]
     assert tuning.usual_grid(kind()) == grid
-    assert len(tuning._checked_points(kind(), grid)) > 1
+    assert len(tuning.checked_points(kind(), grid)) > 1
 
 
 def test_the_fits_share_their_stages_and_leave_nothing(monkeypatch, tmp_path):
@@ -41,7 +41,7 @@ def test_the_fits_share_their_stages_and_leave_nothing(monkeypatch, tmp_path):
     monkeypatch.setattr(Selector, "fit", lambda self, *a, **k: stages.append(fit(self, *a, **k).stages_) or self)
     found = tune(planted(), given, 12)
     assert list(found.parameters) == ["sparsity"]
-    assert [[own[name]["reused"] for name in ("embed", "screen", "graph", "solve")] for own in stages[1:3]] == [
+    assert [[own[name]["reused"] for name in ("embed", "screen", "store", "solve")] for own in stages[1:3]] == [
         [True, True, True, False]
     ] * 2
     assert (found.selector.work_dir, given.sparsity, list(tmp_path.iterdir())) == (None, "auto", [])

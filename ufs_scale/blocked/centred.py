@@ -1,6 +1,6 @@
 """The matrix that solvers see: centred and scaled without ever being formed, so sparse data stays sparse.
 
-X = diag(weights) (values - means[batch]) diag(scale)
+X = (values - means[batch]) diag(scale)
 """
 
 from collections.abc import Iterator
@@ -30,38 +30,29 @@ class Operator(Protocol):
 class CentredBlock:
     """Some rows of X. Products are in the block's own precision, and sums over rows come back as float64."""
 
-    def __init__(
-        self, values: Block, batch: np.ndarray, means: np.ndarray, scale: np.ndarray, weights: np.ndarray | None = None
-    ) -> None:
-        self._values, self._batch, self._means, self._scale = values, batch, means.astype(values.dtype), scale
-        self._weights = weights
+    def __init__(self, values: Block, batch: np.ndarray, means: np.ndarray, scale: np.ndarray) -> None:
+        self.values, self._batch, self._means, self._scale = values, batch, means.astype(values.dtype), scale
         self.shape, self.dtype = values.shape, values.dtype
 
     def matmul(self, right: np.ndarray) -> np.ndarray:
         """Return X @ right."""
         right = np.ascontiguousarray(self._scale[:, None] * right, dtype=self.dtype)
-        if isinstance(self._values, np.ndarray):
+        if isinstance(self.values, np.ndarray):
             # Subtracting first keeps the digits of dense data that lies far from zero.
             return self._unscaled(slice(None)) @ right
-        product = self._values @ right
+        product = self.values @ right
         product -= (self._means @ right)[self._batch]
-        return self._weighted(product)
+        return product
 
     def rmatmul(self, left: np.ndarray) -> np.ndarray:
         """Return X' @ left."""
         left = left.astype(self.dtype, copy=False)
-        if isinstance(self._values, np.ndarray):
+        if isinstance(self.values, np.ndarray):
             return self._scale[:, None] * (self._unscaled(slice(None)).T @ left)
-        if left.shape[1] >= _WIDE and self._values.nnz > _FILLED * self.shape[0] * self.shape[1]:
+        if left.shape[1] >= _WIDE and self.values.nnz > _FILLED * self.shape[0] * self.shape[1]:
             return self._scale[:, None] * sum(slab.T @ left[span] for span, slab in self._slabs())
-        left = self._weighted(left)
         batch_sums = kernels.indicator(self._batch, len(self._means)).T @ left
-        return self._scale[:, None] * (self._values.T @ left - self._means.T @ batch_sums)
-
-    def squares(self, weights: np.ndarray) -> np.ndarray:
-        """Return the diagonal of X' diag(weights) X."""
-        sums = (weights[span].astype(self.dtype) @ np.square(slab, out=slab) for span, slab in self._slabs())
-        return sum(sums, np.zeros(self.shape[1])) * np.square(self._scale)
+        return self._scale[:, None] * (self.values.T @ left - self._means.T @ batch_sums)
 
     def minima(self) -> np.ndarray:
         return np.min([slab.min(axis=0) for _, slab in self._slabs()], axis=0) * self._scale
@@ -80,8 +71,8 @@ class CentredBlock:
     def columns(self, columns: np.ndarray) -> "CentredBlock":
         if len(columns) == self.shape[1] and (np.diff(columns) > 0).all():
             return self
-        values = kernels.take_columns(self._values, columns)
-        return CentredBlock(values, self._batch, self._means[:, columns], self._scale[columns], self._weights)
+        values = kernels.take_columns(self.values, columns)
+        return CentredBlock(values, self._batch, self._means[:, columns], self._scale[columns])
 
     def to_dense(self) -> np.ndarray:
         dense = self._unscaled(slice(None))
@@ -94,12 +85,9 @@ class CentredBlock:
             yield (span := slice(start, start + height)), self._unscaled(span)
 
     def _unscaled(self, span: slice) -> np.ndarray:
-        dense = kernels.to_dense(self._values[span])
+        dense = kernels.to_dense(self.values[span])
         dense -= self._means if len(self._means) == 1 else self._means[self._batch[span]]
-        return self._weighted(dense, span)
-
-    def _weighted(self, rows: np.ndarray, span: slice = slice(None)) -> np.ndarray:
-        return rows if self._weights is None else rows * self._weights[span, None]
+        return dense
 
 
 @dataclass(frozen=True)
@@ -111,7 +99,6 @@ class Centred:
     means: np.ndarray
     scale: np.ndarray
     engine: Engine
-    weights: Tall = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -166,28 +153,22 @@ class Centred:
     def map_columns(self, kernel: Kernel) -> np.ndarray:
         """Join what the kernel gives for dense runs of whole columns, which it may change."""
         (n, d), results = self.shape, []
-        batch, weights = (self.engine.uncounted().gather(array) for array in (self.batch, self.weights))
+        batch = self.engine.uncounted().gather(self.batch)
         for group in np.array_split(np.arange(d), min(d, -(-n * d // (_PANEL_BLOCKS * self.engine.block_entries)))):
             values = kernels.stack(self.engine.map(partial(kernels.take_columns, columns=group), self.values))
-            panel = CentredBlock(values, batch, self.means[:, group], self.scale[group], weights)
+            panel = CentredBlock(values, batch, self.means[:, group], self.scale[group])
             runs = np.array_split(np.arange(len(group)), -(-len(group) // max(8, _SLAB_ENTRIES // n)))
             results += self.engine.on_threads(partial(_on_columns, kernel, panel), runs)
         return np.concatenate(results)
 
-    def _bind(self, kernel: Kernel) -> tuple[Kernel, Tall, Tall, Tall]:
-        return partial(_on_centred, kernel, self.means, self.scale), self.values, self.batch, self.weights
+    def _bind(self, kernel: Kernel) -> tuple[Kernel, Tall, Tall]:
+        return partial(_on_centred, kernel, self.means, self.scale), self.values, self.batch
 
 
 def _on_centred(
-    kernel: Kernel,
-    means: np.ndarray,
-    scale: np.ndarray,
-    values: Block,
-    batch: np.ndarray,
-    weights: np.ndarray | None,
-    *others: Any,
+    kernel: Kernel, means: np.ndarray, scale: np.ndarray, values: Block, batch: np.ndarray, *others: Any
 ) -> Any:
-    return kernel(CentredBlock(values, batch, means, scale, weights), *others)
+    return kernel(CentredBlock(values, batch, means, scale), *others)
 
 
 def _times(right: np.ndarray, X: CentredBlock) -> tuple[np.ndarray, int]:

@@ -1,4 +1,4 @@
-"""A pass: one dask task for each block of some tall arrays, on local threads or on the active cluster.
+"""A pass: a kernel run on each block of some tall arrays, on local threads or on the active cluster.
 
 Arrays that are one block in memory need no task, and the kernel is simply called. Whatever else a kernel needs is
 bound with `functools.partial`, and reaches each worker once a pass. A task may run twice, so it changes no argument.
@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import count
+from itertools import chain, count
 from operator import itemgetter
 from typing import Any
 
@@ -23,7 +23,7 @@ from threadpoolctl import ThreadpoolController
 from ufs_scale._progress import advance
 from ufs_scale.blocked import cluster, kernels, tall, zarr_blocks
 from ufs_scale.blocked.kernels import Block
-from ufs_scale.blocked.sums import ordered_sum, picked
+from ufs_scale.blocked.sums import joined, ordered_sum, picked, runs_of, tasks_of
 from ufs_scale.blocked.tall import Kernel, Tall
 from ufs_scale.blocked.workspace import Workspace
 
@@ -155,8 +155,13 @@ class Engine:
         results = tall.each_block(TaskRef(name), arrays)
         keys = [(results.name, i, 0) for i in (range(results.npartitions) if only is None else only)]
         graph = dict(results.__dask_optimize__(results.dask, keys))
-        listed = [] if lists is None else keys if sums is None else [picked(graph, lists, key) for key in keys]
-        total = [] if sums is None else [ordered_sum(graph, sums, keys)]
+        # Blocks that wait for tasks of their own would all be in memory at once.
+        are_alone = not stay and all(graph[key].dependencies <= {name} for key in keys)
+        n_threads = sum(self.client.nthreads().values()) if self.client else self.n_threads
+        tasks = tasks_of(runs_of(keys), max(n_threads, 1) if are_alone else len(keys))
+        runs = [[joined(graph, own, lists, sums) for own in run] for run in tasks]
+        listed = [picked(graph, _only_listed if stay else itemgetter(0), key) for key in chain(*runs) if lists]
+        total = [] if sums is None else [ordered_sum(graph, runs)]
         if self.client:
             graph[name], _lease = cluster.shipped(name, kernel, self.workspace)
             values = cluster.computed(self.client, self.workspace, graph, [*listed, *total], len(listed) * stay)
@@ -166,7 +171,8 @@ class Engine:
             graph[name] = DataNode(name, partial(_and_report, kernel, count(1), len(keys)))
             with self._pool(len(keys)) as pool:
                 values = list(dask.threaded.get(graph, [*listed, *total], pool=pool))
-        return values[: len(listed)], values[-1] if total else None
+        pieces = values[: len(listed)]
+        return pieces if stay else list(chain(*pieces)), values[-1][1] if total else None
 
     @contextmanager
     def _pool(self, n_tasks: int) -> Iterator[ThreadPoolExecutor]:
@@ -199,6 +205,10 @@ def _and_report(kernel: Kernel, done: Iterator[int], n_blocks: int, *arguments: 
     result = kernel(*arguments)
     advance(next(done), n_blocks)
     return result
+
+
+def _only_listed(result: tuple[list, Any]) -> Any:
+    return result[0][0]
 
 
 def _with_no_total(block: Block) -> tuple[Block, int]:

@@ -173,11 +173,15 @@ def _tune(selector: Any, matrix: Any, beside: dict[str, Any], held: dict[str, An
 
 def _say_how_it_went(selector: Any) -> None:
     if rebuild := selector.stages_.get("rebuild"):
-        log.info("Rebuilding the neighbour graph took another %.1f s.", rebuild["seconds"])
+        seconds = rebuild["seconds"] + selector.stages_.get("order", {}).get("seconds", 0)
+        log.info("Finding neighbours in the learned subspace took another %.1f s.", seconds)
     if hasattr(selector, "tol") and selector.converged_:
         log.info("Converged after %d iteration(s) over all samples.", selector.n_iter_)
     if selector.neighbor_recall_ is not None:
-        log.info("Recall of the approximate neighbours: %.3f.", selector.neighbor_recall_)
+        longer = 100 * (selector.neighbor_edge_length_ - 1)
+        log.info(
+            "Approximate neighbours: %.1f%% farther than the true ones, recall %.2f.", longer, selector.neighbor_recall_
+        )
     if hasattr(selector, "populations_"):
         log.info("Populations found: %s.", f"{selector.populations_.max() + 1:,}")
 

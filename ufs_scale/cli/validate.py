@@ -18,6 +18,12 @@ def validate(
     max_samples: Annotated[
         int, typer.Option(metavar="N", help="Sample the input down to this; at most 6,000.")
     ] = 2_000,
+    labels: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY", help="Judge quality by these classes: an obs column or a file.  [default: clusters]"
+        ),
+    ] = None,
     solver_only: Annotated[bool, typer.Option("--solver-only", help="Skip measuring the approximations.")] = False,
     seed: options.Seed = 0,
     normalize: options.Normalize = "auto",
@@ -56,6 +62,7 @@ def validate(
                 matrix,
                 selector,
                 batch=batch_key or None,
+                labels=labels,
                 max_samples=max_samples,
                 approximations=approximations,
                 random_state=seed,

@@ -15,11 +15,13 @@ from ufs_scale.blocked.cluster import active_client
 from ufs_scale.blocked.tall import ROW_COST
 from ufs_scale.blocked.workspace import Workspace
 from ufs_scale.evaluation.metrics import relative_error
-from ufs_scale.evaluation.pilot import embedded_pilot
-from ufs_scale.exact.graphs import kth_smallest, squared_distances
+from ufs_scale.evaluation.pilot import Pilot, embedded_pilot
+from ufs_scale.exact.graphs import squared_distances
+from ufs_scale.graph.recall import Check
 from ufs_scale.graph.search import NeighborSearch
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.sources import InMemory
+from ufs_scale.preprocess.inputs import CheckedBatches
 from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
 
@@ -29,12 +31,22 @@ N_BLOCKS = _N_SHARDS = 4
 class Fit(NamedTuple):
     selector: Selector
     seconds: float
-    memory_mb: float
+    memory_mb: float = np.nan
 
 
 def as_large_input(n: int) -> dask.config.set:
     sizes = {"in-memory-entries": 0, "block-rows": -(-n // N_BLOCKS), "shard-size": -(-n // _N_SHARDS)}
     return dask.config.set({f"ufs-scale.{name}": size for name, size in sizes.items()})
+
+
+def beside_rows(beside: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
+    """Take the batch, the embedding and the graph, and return those of some rows."""
+    batch, embedding, graph = beside.values()
+    return {
+        "batch": np.unique(batch[rows], return_inverse=True)[1].view(CheckedBatches),
+        "embedding": None if embedding is None else embedding[rows],
+        "graph": None if graph is None else graph[rows][:, rows],
+    }
 
 
 @dataclass
@@ -43,37 +55,48 @@ class Trials:
     matrix: LazyMatrix
     values: kernels.Block
     beside: dict[str, Any]
+    has_fitted: bool = False
+    """The first fit says what is wrong with the data."""
 
-    def sharded_recall(self) -> float:
-        """Search the embedding as on large input. A neighbour counts if it is near enough and its distance is right."""
-        log.info("Searching neighbours with pynndescent, in shards.")
+    def of_rows(self, rows: np.ndarray) -> "Trials":
+        return replace(self, values=self.values[rows], beside=beside_rows(self.beside, rows))
+
+    def embedded(self) -> Pilot:
         matrix = replace(self.matrix, _source=InMemory(kernels.cast(self.values, np.dtype(np.float64))))
-        points = embedded_pilot(self.selector, matrix, self.selector._request(matrix), *self.beside.values()).points
+        return embedded_pilot(self.selector, matrix, self.selector._request(matrix), *self.beside.values())
+
+    def sharded_search(self, points: np.ndarray) -> Check:
+        """Search as on large input, and compare with all distances. A wrong one makes its edge infinitely long."""
         with as_large_input(len(points)), Workspace(client=active_client()) as workspace:
-            search = NeighborSearch("approximate", self.selector._seed())
-            listed, reported = search(points, self.selector.n_neighbors, matrix._source.engine(workspace))
+            search, engine = NeighborSearch("approximate", self.selector._seed()), InMemory(points).engine(workspace)
+            listed, reported = search(points, self.selector.n_neighbors, engine)
         distances, slack = squared_distances(points), 1e-5 * points.var(axis=0).sum()
-        actual = np.take_along_axis(distances, listed, axis=1)
-        is_near = actual <= kth_smallest(distances, listed.shape[1])[:, None] + slack
-        is_right = is_near & np.isclose(reported, actual, rtol=1e-3, atol=slack)
-        return float(
-            np.mean([len(set(own[right])) for own, right in zip(listed, is_right, strict=True)]) / listed.shape[1]
-        )
+        true, actual = np.sort(distances)[:, : listed.shape[1]], np.take_along_axis(distances, listed, axis=1)
+        is_new = ~np.triu(listed[:, :, None] == listed[:, None], 1).any(axis=1)
+        actual[~(is_new & np.isclose(reported, actual, rtol=1e-3, atol=slack))] = np.inf
+        length = np.sqrt(actual + slack).sum() / np.sqrt(true + slack).sum() if slack else 1.0
+        return Check(float(np.mean(actual <= true[:, -1:] + slack)), float(length))
 
     def fit(self, description: str, dtype: type = np.float64, **changes: Any) -> Fit:
         log.info("Fitting with %s.", description)
-        selector = make_selector(self.selector, changes)
+        selector, started = make_selector(self.selector, changes), time.perf_counter()
         source = InMemory(kernels.cast(self.values, np.dtype(dtype)))
-        was_tracing, started = tracemalloc.is_tracing(), time.perf_counter()
+        # Several blocks, so that the sums across blocks are checked too.
+        size = -(-(source.n_entries + ROW_COST * source.shape[0]) // N_BLOCKS)
+        with quietly(warnings_too=self.has_fitted), dask.config.set({"ufs-scale.block-entries": size}):
+            selector.fit(replace(self.matrix, _source=source), **self.beside)
+        self.has_fitted = True
+        return Fit(selector, time.perf_counter() - started)
+
+    def traced_fit(self, description: str, **changes: Any) -> Fit:
+        """Also measure the memory, which nearly doubles the time."""
+        was_tracing = tracemalloc.is_tracing()
         tracemalloc.start()
         tracemalloc.reset_peak()
         held = tracemalloc.get_traced_memory()[0]
         try:
-            # Several blocks, so that the sums across blocks are checked too.
-            size = -(-(source.n_entries + ROW_COST * source.shape[0]) // N_BLOCKS)
-            with quietly(), dask.config.set({"ufs-scale.block-entries": size}):
-                selector.fit(replace(self.matrix, _source=source), **self.beside)
-            return Fit(selector, time.perf_counter() - started, (tracemalloc.get_traced_memory()[1] - held) / 1e6)
+            fit = self.fit(description, **changes)
+            return fit._replace(memory_mb=(tracemalloc.get_traced_memory()[1] - held) / 1e6)
         finally:
             if not was_tracing:
                 tracemalloc.stop()
@@ -91,6 +114,7 @@ def compared(reference: Fit, other: Fit, same_model: bool = True) -> dict[str, f
         "top_overlap": float(np.mean(b.get_support()[a.get_support()])),
         "objective_gap": relative_error(a.objective_[span], b.objective_[span]) if same_model else np.nan,
         "recall": np.nan if b.neighbor_recall_ is None else b.neighbor_recall_,
+        "edge_length": np.nan if b.neighbor_edge_length_ is None else b.neighbor_edge_length_,
         "seconds": other.seconds,
         "reference_seconds": reference.seconds,
         "memory_mb": other.memory_mb,

@@ -132,7 +132,7 @@ def search(
     max_samples: int = MOST_SAMPLES,
 ) -> tuple[dict[str, Any], pd.DataFrame]:
     """Return the best parameters, and the table. Of equally good ones, the first wins."""
-    points, rows = _checked_points(selector, grid), []
+    points, rows = checked_points(selector, grid), []
     sample, beside = _sampled(matrix, beside, max_samples, selector._seed())
     with TemporaryDirectory(prefix="ufs-scale-") as folder:
         # The fits share their stages through a work directory. A cluster's workers may not see a temporary one.
@@ -158,7 +158,7 @@ def spelled(parameters: Mapping[str, Any]) -> str:
     return " ".join(f"{name}={value}" for name, value in parameters.items())
 
 
-def _checked_points(selector: Selector, grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+def checked_points(selector: Selector, grid: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     if not isinstance(grid, Mapping) or any(isinstance(own, str) or not np.iterable(own) for own in grid.values()):
         raise InputError("grid takes a list of values for each parameter, such as {'n_neighbors': [5, 10]}.")
     if unfair := [name for name in grid if name in ("n_features_to_select", "add", "normalize")]:

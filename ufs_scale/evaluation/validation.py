@@ -10,11 +10,11 @@ import scipy.sparse as sp
 
 from ufs_scale._errors import InputError
 from ufs_scale._messages import listing
-from ufs_scale.evaluation.trials import N_BLOCKS, Fit, Trials, as_large_input, compared
-from ufs_scale.graph.neighbors import approximate_neighbors
-from ufs_scale.graph.search import LEAST_RECALL
+from ufs_scale.evaluation import effects
+from ufs_scale.evaluation.pilot import Pilot
+from ufs_scale.evaluation.trials import N_BLOCKS, Fit, Trials, as_large_input, beside_rows, compared
 from ufs_scale.io.subsets import sample_subset
-from ufs_scale.preprocess.inputs import batches_of, checked_given
+from ufs_scale.preprocess.inputs import checked_given, type_codes
 from ufs_scale.preprocess.subsample import draw_recovered
 from ufs_scale.selectors._shared.memory import EXACT_LIMIT
 from ufs_scale.selectors._shared.parameters import check_parameters
@@ -22,11 +22,14 @@ from ufs_scale.selectors.base import Selector
 from ufs_scale.selectors.names import make_selector
 from ufs_scale.summary.cells import cells_of
 
-APPROXIMATIONS = ("float32", "approximate neighbours", "screen", "sparse graph", "pilot")
+APPROXIMATIONS = tuple(effects.SWITCHES)
+
+LONGEST_EDGES = 1.25
+"""Against the true neighbours' distances. In noise, recall falls far sooner than edges grow."""
 
 _N_SEEDS = 20
 _MOST_CANDIDATES = 3_000
-_MOST_UNSCREENED = 20_000
+_FORMS = {"score_error": ".0e", "objective_gap": ".0e", "edge_length": ".3f", "recall": ".2f"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,14 +39,17 @@ class Validation:
     Attributes
     ----------
     passed : bool
-        Whether the two solvers agree, and the approximate search finds nine in ten of the dense neighbours.
+        Whether the two solvers agree, and the approximate search's edges are at most a quarter longer than the true
+        ones.
     table : DataFrame
         The row "solver" compares the scalable solver, on the path that large input takes, with the exact one.
         Each later row compares a fit that
-        makes one approximation with the same fit without it. `seconds` and `memory_mb` are those of the
-        scalable or approximating fit, and the `reference_` columns those of the fit that it is compared with.
+        makes one approximation with the same fit without it. `seconds`, and the solver's `memory_mb`, are those of
+        the scalable or approximating fit, and the `reference_` columns those of the fit that it is compared with.
+        `quality` is a macro-F1. `chance_overlap` and `chance_change` are what leaving out a tenth of the samples does
+        to the selection and to its quality, and `random_quality` is that of random features.
     notes : what was sampled or skipped
-    verdict : one sentence
+    verdict : in words: whether the solvers agree, and whether any approximation matters
 
     Examples
     --------
@@ -59,28 +65,27 @@ class Validation:
     verdict: str
 
     def __str__(self) -> str:
-        def pairs(name: str, form: str) -> list[str]:
-            return [
-                f"{a:{form}} / {b:{form}}"
-                for a, b in zip(self.table[name], self.table[f"reference_{name}"], strict=True)
-            ]
+        def numbers(name: str, form: str) -> list[str]:
+            return ["-" if np.isnan(value) else f"{value:{form}}" for value in self.table[name]]
 
-        columns = {
-            "score_error": ".1e",
-            "rank_correlation": ".3f",
-            "top_overlap": ".0%",
-            "objective_gap": ".1e",
-            "recall": ".3f",
-        }
-        shown = {
-            name.replace("_", " "): ["-" if np.isnan(value) else f"{value:{form}}" for value in self.table[name]]
-            for name, form in columns.items()
-        } | {"seconds": pairs("seconds", ".1f"), "memory MB": pairs("memory_mb", ".0f")}
-        legend = "solver: the scalable one / the exact one."
+        def pairs(name: str, form: str) -> list[str]:
+            both = zip(numbers(name, form), numbers(f"reference_{name}", form), strict=True)
+            return [a if a == "-" else f"{a} / {b}" for a, b in both]
+
+        shown, legend = {"top overlap": numbers("top_overlap", ".0%")}, ["solver: the scalable one / the exact one."]
         if len(self.table) > 1:
-            legend += " Other rows: with / without that one approximation."
+            last = self.table.iloc[-1]
+            shown["F1"] = pairs("quality", ".1f")
+            legend += [
+                "Other rows: with / without that one approximation.",
+                f"Chance: without a random {effects.LEFT_OUT:.0%} of the samples, the overlap is "
+                f"{last['chance_overlap']:.0%} and F1 moves by up to {last['chance_change']:.1f}. "
+                f"Random features have an F1 of {last['random_quality']:.1f}.",
+            ]
+        shown |= {name.replace("_", " "): numbers(name, form) for name, form in _FORMS.items()}
+        shown |= {"seconds": pairs("seconds", ".1f"), "memory MB": pairs("memory_mb", ".0f")}
         table = pd.DataFrame(shown, self.table.index).to_string()
-        return "\n\n".join(["\n".join(self.notes), table, legend, self.verdict])
+        return "\n\n".join(["\n".join(self.notes), table, "\n".join(legend), self.verdict])
 
 
 def validate(
@@ -88,6 +93,7 @@ def validate(
     method: str | Selector = "panel",
     *,
     batch: Any = None,
+    labels: Any = None,
     max_samples: int = 2_000,
     tolerance: float = 1e-5,
     approximations: Collection[str] = APPROXIMATIONS,
@@ -102,9 +108,11 @@ def validate(
     X : anything that a selector takes
     method : a name, which normalises by "auto"; or a selector, which keeps its settings
     batch, embedding, graph : as in `fit`
+    labels : classes to judge the quality by, in place of clusters of the sample. No fit sees them.
     max_samples : above this many, a random sample is used. At most 6,000.
     tolerance : how far raw scores and objectives may differ, as max|a - b| / max|a|
-    approximations : which to measure besides: "float32", "approximate neighbours", "screen", "sparse graph", "pilot"
+    approximations : which to measure besides: "float32", "approximate neighbours", "screen", "finalists",
+        "shared search", "sparse graph", "pilot"
 
     Examples
     --------
@@ -123,6 +131,7 @@ def validate(
     if getattr(selector, "as_printed", False):
         raise InputError("The model as printed has a dense solver only, so there is nothing to compare it with.")
     matrix = cells_of(X)
+    classes = None if labels is None else type_codes(matrix, labels).codes
     given, size = checked_given(matrix, np.empty(0, int), batch, embedding, graph), min(max_samples, EXACT_LIMIT)
     if given.graph is None or matrix.shape[0] <= size:
         (sample, normalization), how = draw_recovered(matrix, size, random_state, selector.normalize), "at random"
@@ -138,39 +147,49 @@ def validate(
     if selector.n_candidates != "auto" and min(d, int(selector.n_candidates or d)) > EXACT_LIMIT:
         selector.n_candidates = _MOST_CANDIDATES
         notes.append(f"Screened the features down to {_MOST_CANDIDATES:,}, so that the exact solver can hold them.")
-    beside = {
-        "batch": batches_of(given, kept),
-        "embedding": None if given.embedding is None else given.embedding[kept],
-        "graph": None if given.graph is None else given.graph[kept][:, kept],
-    }
+    beside = beside_rows({"batch": given.batch, "embedding": given.embedding, "graph": given.graph}, kept)
     trials = Trials(selector, matrix, sample.pilot, beside)
-
-    exact = trials.fit("the exact solver", solver="exact")
-    with as_large_input(n):
-        rows = {"solver": compared(exact, large := trials.fit("the scalable solver"))}
-    recall = rows["solver"]["recall"] = trials.sharded_recall() if searches else np.nan
+    pilot = trials.embedded() if searches or approximations else None
+    exact = trials.traced_fit("the exact solver", solver="exact")
+    solver, passed, verdict = _parity(trials, exact, pilot if searches else None, tolerance)
     notes.append(
         f"The scalable solver ran as on large input: in {N_BLOCKS} blocks, from zarr, and with any search in shards."
     )
-    rows |= _costs(trials, exact, approximations)
+    rows = {}
+    if pilot and approximations:
+        groups = effects.clusters_in(pilot) if classes is None else classes[kept[pilot.rows]]
+        if np.sum(groups >= 0) < 2:
+            raise InputError("Fewer than two of the sampled rows have a label. Give more labels, or leave them out.")
+        rows = effects.effects(trials, exact, effects.Judge(pilot, groups), approximations)
+        notes.append(
+            "F1 says how well the selected features tell apart "
+            f"{f'{groups.max() + 1} clusters that all features give' if classes is None else 'your labels'}."
+        )
     if skipped := [name for name in approximations if name not in rows]:
         notes.append(f"Not measured, since this fit has no such choice: {', '.join(skipped)}.")
-    if "screen" in rows and d > _MOST_UNSCREENED:
-        notes.append(f"The screen is compared with one that keeps {_MOST_UNSCREENED:,} features.")
-
-    error, gap = rows["solver"]["score_error"], rows["solver"]["objective_gap"]
-    same_features = np.array_equal(np.isnan(exact.selector.raw_scores_), np.isnan(large.selector.raw_scores_))
-    passed = bool(same_features and error <= tolerance and gap <= tolerance and not recall < LEAST_RECALL)
-    verdict = (
-        f"{'PASS: the scalable solver agrees' if passed else 'FAIL: the scalable solver disagrees'} with the exact "
-        f"one. Scores differ by {error:.1e} and objectives by {gap:.1e}; the tolerance is {tolerance:g}."
-    )
-    if searches:
-        verdict += (
-            f" pynndescent on shards finds {recall:.1%} of the dense neighbours; it must find {LEAST_RECALL:.0%}."
-        )
+    table = pd.DataFrame.from_dict({"solver": solver} | rows, orient="index")
+    verdict += f" {effects.in_words(table[1:])}" if rows else ""
     title = f"{type(selector).__name__} on {n:,} samples x {d:,} features, top {exact.selector.n_features_selected_:,}."
-    return Validation(passed, pd.DataFrame.from_dict(rows, orient="index"), (title, *notes), verdict)
+    return Validation(passed, table, (title, *notes), verdict)
+
+
+def _parity(trials: Trials, exact: Fit, searched: Pilot | None, tolerance: float) -> tuple[dict[str, float], bool, str]:
+    """Return the solver's row, whether it passed, and that in words."""
+    with as_large_input(trials.values.shape[0]):
+        row = compared(exact, large := trials.traced_fit("the scalable solver"))
+    error, gap = row["score_error"], row["objective_gap"]
+    same_features = np.array_equal(np.isnan(exact.selector.raw_scores_), np.isnan(large.selector.raw_scores_))
+    passed = bool(same_features and error <= tolerance and gap <= tolerance)
+    said = (
+        f"the scalable solver {'agrees' if passed else 'disagrees'} with the exact one. Scores differ by {error:.1e} "
+        f"and objectives by {gap:.1e}; the tolerance is {tolerance:g}."
+    )
+    if searched:
+        row["recall"], row["edge_length"] = check = trials.sharded_search(searched.points)
+        if not check.edge_length <= LONGEST_EDGES:
+            passed = False
+            said = f"pynndescent's edges are {check.edge_length:.2f} times as long as the true ones. Otherwise {said}"
+    return row, passed, f"{'PASS' if passed else 'FAIL'}: {said}"
 
 
 def _neighborhoods(graph: sp.csr_array, size: int, seed: int) -> np.ndarray:
@@ -187,31 +206,10 @@ def _neighborhoods(graph: sp.csr_array, size: int, seed: int) -> np.ndarray:
 def _searches_approximately(selector: Selector) -> bool:
     """Return whether the selector would on large input. One with no working store searches its pilot only."""
     method = getattr(selector, "neighbors", "exact")
-    return method == "approximate" or (method == "auto" and selector._needs().layout != "unstored")
+    return method == "approximate" or (method == "auto" and selector._needs().is_stored)
 
 
 def _without_approximations(selector: Selector, is_log: bool) -> Selector:
     plain = {"solver": "scalable", "neighbors": "exact", "affinity": "knn", "normalize": "log" if is_log else None}
     plain |= dict.fromkeys(("pilot_size", "work_dir", "memory_limit"))
     return make_selector(selector, {name: value for name, value in plain.items() if hasattr(selector, name)})
-
-
-def _costs(trials: Trials, exact: Fit, wanted: Collection[str]) -> dict[str, dict[str, float]]:
-    """Switch each approximation on, or off, alone."""
-    if not wanted:
-        return {}
-    rows, n, scalable = {}, trials.values.shape[0], trials.fit("the scalable solver in memory")
-    if "float32" in wanted:
-        rows["float32"] = compared(scalable, trials.fit("float32", np.float32))
-    if "approximate neighbours" in wanted and hasattr(trials.selector, "neighbors"):
-        approximate_neighbors(np.random.default_rng(0).random((100, 4)), 5, 0)  # compile outside the measurement
-        approximate = trials.fit("approximate neighbours", neighbors="approximate")
-        rows["approximate neighbours"] = compared(scalable, approximate)
-    if "screen" in wanted:
-        rows["screen"] = compared(trials.fit("no screen", n_candidates=_MOST_UNSCREENED), scalable, same_model=False)
-    if "sparse graph" in wanted and hasattr(trials.selector, "affinity"):
-        full = trials.fit("the full graph", solver="exact", affinity="full")
-        rows["sparse graph"] = compared(full, exact, same_model=False)
-    if "pilot" in wanted and n >= 40:
-        rows["pilot"] = compared(scalable, trials.fit("half as the pilot", pilot_size=n // 2), same_model=False)
-    return rows

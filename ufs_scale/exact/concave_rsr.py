@@ -7,14 +7,20 @@ import numpy as np
 from numpy.linalg import norm, solve, svd
 
 
-def target_axes(X: np.ndarray, n_components: int | None) -> np.ndarray:
-    """Return R, for T = XR: X's row space, or its leading components, halfway to whitened and of unit variance."""
-    _, lengths, axes = svd(X, full_matrices=False)
-    rank = int(np.sum(lengths > 1e-6 * lengths[0]))
+def target_axes(X: np.ndarray, metacells: np.ndarray, n_components: int | None) -> np.ndarray:
+    """Return R, for T = XR: X's row space, or the leading axes of the metacells, half whitened and of unit variance."""
     if n_components is None:
-        return axes[:rank].T
-    R = (axes.T[:, :rank] / np.sqrt(lengths[:rank]))[:, :n_components]
+        return row_space(X)
+    members = metacells == np.unique(metacells)[:, None]
+    axes = row_space(members @ X / np.sqrt(members.sum(axis=1, keepdims=True)))
+    axes = (axes if axes.shape[1] >= n_components else row_space(X))[:, :n_components]
+    R = axes / np.sqrt(norm(X @ axes, axis=0))
     return R * np.sqrt(len(X)) / norm(X @ R)
+
+
+def row_space(X: np.ndarray) -> np.ndarray:
+    _, lengths, axes = svd(X, full_matrices=False)
+    return axes[lengths > 1e-6 * lengths[0]].T
 
 
 def largest_penalty(X: np.ndarray, R: np.ndarray) -> float:
@@ -25,36 +31,55 @@ def largest_penalty(X: np.ndarray, R: np.ndarray) -> float:
 
 
 def reweighted(
-    X: np.ndarray, R: np.ndarray, W: np.ndarray | None, *, p: float, lam: float, max_iter: int, tol: float
+    X: np.ndarray,
+    R: np.ndarray,
+    W: np.ndarray | None,
+    *,
+    p: float,
+    lam: float,
+    floor: float,
+    min_iter: int,
+    max_iter: int,
+    tol: float,
+    most_steps: int,
+    evenly: bool,
 ) -> dict[str, Any]:
-    """0 < p <= 1: W = (X'BX + lambda Q^-1)^-1 X'BT, again and again."""
-    T, d = X @ R, X.shape[1]
-    floor = 1e-6 * norm(T, axis=1).mean()
+    """W = (X'BX + lambda Q^-1)^-1 X'BT, with several Q for each B. At p = 0, W's rows are fitted with no penalty."""
+    T, (n, d) = X @ R, X.shape
     if W is None:
         W = solve(X.T @ X + lam * np.eye(d), X.T @ T)
+
+    def residuals(W: np.ndarray) -> np.ndarray:
+        return np.full(n, norm(T - X @ W) / np.sqrt(n)) if evenly else norm(T - X @ W, axis=1)
+
     history: list[float] = []
     lateness, converged = np.zeros(d), False
     while len(history) < max_iter and W.any() and not converged:
-        scores = norm(W, axis=1)
-        alive = scores > 0
-        B = np.diag(1 / (2 * np.maximum(norm(T - X @ W, axis=1), floor)))
-        # Multiplied through by Q^1/2 on both sides, so that short rows leave the system well scaled.
-        root_Q = np.sqrt(2 / p * scores[alive] ** (2 - p))
-        XQ = X[:, alive] * root_Q
-        W = np.zeros_like(W)
-        W[alive] = root_Q[:, None] * solve(XQ.T @ B @ XQ + lam * np.eye(alive.sum()), XQ.T @ (B @ T))
+        scores, B = norm(W, axis=1), 1 / (2 * np.maximum(residuals(W), floor))
+        XBX, XBT = X.T * B @ X, X.T * B @ T
+        for step in range(most_steps * len(history), most_steps * (len(history) + 1)):
+            alive = (last := norm(W, axis=1)) > 0
+            # Multiplied through by Q^1/2 on both sides, so that short rows leave the system well scaled.
+            Q = 2 / p * norm(W[alive], axis=1, keepdims=True) ** (2 - p) if p else np.full((alive.sum(), 1), 1e3)
+            right = XBT[alive] + (0 if p else lam * W[alive] / Q)
+            system = np.sqrt(Q) * XBX[alive][:, alive] * np.sqrt(Q).T + lam * np.eye(alive.sum())
+            W = np.zeros_like(W)
+            W[alive] = np.sqrt(Q) * solve(system, np.sqrt(Q) * right)
 
-        bar = 1e-6 * max(norm(W, axis=1).max(), norm(R, axis=1).max())
-        dropped = alive & (norm(W, axis=1) < bar)
-        lateness[dropped] = len(history) + 1 + norm(W[dropped], axis=1) / bar
-        W[dropped] = 0
+            bar = 1e-6 * max(norm(W, axis=1).max(), norm(R, axis=1).max())
+            dropped = alive & (norm(W, axis=1) < bar) & (p > 0)
+            lateness[dropped] = step + 1 + norm(W[dropped], axis=1) / bar
+            W[dropped] = 0
+            if norm(norm(W, axis=1) - last) < tol / 10 * norm(W):
+                break
 
-        r = norm(T - X @ W, axis=1)
-        history.append(np.sum(r + np.maximum(floor - r, 0) ** 2 / (2 * floor)) + lam * np.sum(norm(W, axis=1) ** p))
-        converged = norm(norm(W, axis=1) - scores) < tol * norm(W)
-    weights = 1 / (2 * np.maximum(norm(T - X @ W, axis=1), floor))
+        r, lengths = residuals(W), norm(W, axis=1)
+        history.append(
+            np.sum(r + np.maximum(floor - r, 0) ** 2 / (2 * floor)) + lam * np.sum(lengths[lengths > 0] ** p)
+        )
+        converged = len(history) >= min_iter and bool(norm(lengths - scores) < tol * norm(W))
     result = {"scores": norm(W, axis=1), "objective": history, "converged": converged or not W.any()}
-    return result | {"W": W, "weights": weights, "lateness": lateness}
+    return result | {"W": W, "weights": 1 / (2 * np.maximum(residuals(W), floor)), "lateness": lateness}
 
 
 def augmented_lagrangian(

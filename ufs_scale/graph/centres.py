@@ -16,14 +16,14 @@ def fine_centres(points: np.ndarray, n_clusters: int) -> np.ndarray:
     points = np.asarray(points, dtype=np.float64)
     centres = np.array([centre for _, centre in _split(points, n_clusters, _scatter)])
     # A cluster of one sample would pass that sample's noise off as structure.
-    return settled_centres(points, centres, 8, _SMALLEST if len(points) >= 3 * _SMALLEST * n_clusters else 1)
+    return _settled_centres(points, centres, 8, _SMALLEST if len(points) >= 3 * _SMALLEST * n_clusters else 1)
 
 
 def region_centres(points: np.ndarray, n_regions: int, smallest: int = 1) -> np.ndarray:
     """Split the largest cluster instead. Regions that were split last are listed side by side."""
     points = np.asarray(points, dtype=np.float64)
     centres = np.array([centre for _, centre in sorted(_split(points, n_regions, len), key=lambda part: part[0])])
-    centres = settled_centres(points, centres, 3, 1)
+    centres = _settled_centres(points, centres, 3, 1)
     sizes = np.bincount(nearest_centre(points, centres), minlength=len(centres))
     return centres[sizes >= smallest] if sizes.max() >= smallest else points.mean(axis=0, keepdims=True)
 
@@ -38,6 +38,15 @@ def squared_gaps_to(points: np.ndarray, centres: np.ndarray) -> Iterator[np.ndar
         gaps *= -2
         gaps += np.einsum("ij,ij->i", run, run)[:, None]
         yield np.maximum(gaps, 0, out=gaps)
+
+
+def two_nearest_centres(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """If there is one centre, it is both."""
+    pairs = []
+    for run, closeness in _closeness(points, centres):
+        closeness[np.arange(len(run)), first := closeness.argmax(axis=1)] = -np.inf
+        pairs.append(np.column_stack([first, closeness.argmax(axis=1)]))
+    return np.vstack(pairs).astype(np.int32)
 
 
 def _closeness(points: np.ndarray, centres: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -63,7 +72,7 @@ def _split(points: np.ndarray, count: int, urgency: Callable[[np.ndarray], float
     return [(path, members.mean(axis=0)) for *_, path, members in queue]
 
 
-def settled_centres(points: np.ndarray, centres: np.ndarray, n_steps: int, smallest: int) -> np.ndarray:
+def _settled_centres(points: np.ndarray, centres: np.ndarray, n_steps: int, smallest: int) -> np.ndarray:
     for _ in range(n_steps):
         members = indicator(nearest_centre(points, centres), len(centres)).T
         sizes = members.sum(axis=1)

@@ -1,6 +1,5 @@
 """Hypergraphs with one hyperedge a sample."""
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,12 +7,11 @@ import scipy.sparse as sp
 from scipy.spatial.distance import cdist
 
 from ufs_scale.blocked import tall
-from ufs_scale.blocked.centred import Operator
 from ufs_scale.blocked.passes import IN_MEMORY, Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.affinity import diagonal, edges, inverse_root
+from ufs_scale.graph.affinity import degrees, diagonal, edges, inverse_root, scaled_rows
 from ufs_scale.graph.neighbors import Neighbors
-from ufs_scale.graph.products import operator, transposed
+from ufs_scale.graph.products import transposed
 
 MEAN_DISTANCE_SAMPLE = 6_000
 """The radius rule averages over all samples up to this many, and over this many evenly spaced ones beyond."""
@@ -37,47 +35,16 @@ def mean_distances(points: Tall, engine: Engine = IN_MEMORY) -> Tall:
     return engine.write(partial(_mean_distances, others), points)[0] * (n / (n - 1))
 
 
-@dataclass(frozen=True)
-class Hypergraph:
-    over_members: Operator
-    """H', which sums over each hyperedge's samples."""
-    over_edges: Operator
-    """H, which sums over each sample's hyperedges."""
-    sizes: Tall
-    engine: Engine
-
-
-def hypergraph(members: Tall, engine: Engine = IN_MEMORY) -> Hypergraph:
-    members, sizes, _ = engine.write(_with_sizes, members)
-    incidence = engine.stored(transposed(members, engine))
-    return Hypergraph(operator(members, engine, incidence), operator(incidence, engine, members), sizes, engine)
-
-
-class HypergraphLaplacian:
-    """L = I - Dv^-1/2 H diag(w) De^-1 H' Dv^-1/2, applied through the sparse H."""
-
-    def __init__(self, graph: Hypergraph, weights: Tall) -> None:
-        self._graph, self._edge_factors = graph, weights / graph.sizes
-        self._vertex_factors = graph.engine.stored(tall.mapped(inverse_root, graph.over_edges @ weights))
-
-    def __matmul__(self, values: Tall) -> Tall:
-        spread = self._graph.over_edges @ tall.mapped(_scaled, self._edge_sums(values), self._edge_factors)
-        return tall.mapped(np.subtract, values, tall.mapped(_scaled, spread, self._vertex_factors))
-
-    def coherence(self, values: Tall) -> Tall:
-        """Return q_e = ||sum over v in e of z_v / sqrt(d_v)||^2 / |e|, so that tr(Z'LZ) = ||Z||^2 - w'q."""
-        return tall.mapped(_coherence, self._edge_sums(values), self._graph.sizes, like=np.empty(0, values.dtype))
-
-    def _edge_sums(self, values: Tall) -> Tall:
-        return self._graph.over_members @ tall.mapped(_scaled, values, self._vertex_factors)
+def edge_sums(members: Tall, weights: Tall, engine: Engine = IN_MEMORY) -> Tall:
+    """Take H' and w. Return M' for M = (w / De)^1/2 H' Dv^-1/2, so that L = I - M'M."""
+    members = engine.stored(members)
+    vertex_factors = tall.mapped(inverse_root, degrees(transposed(scaled_rows(members, weights), engine)))
+    weighted = scaled_rows(members, tall.mapped(_root_of_share, weights, degrees(members)))
+    return engine.stored(scaled_rows(transposed(weighted, engine), vertex_factors))
 
 
 def _with_own_sample(rows: sp.csr_array, numbers: np.ndarray) -> sp.csr_array:
     return ((rows != 0) + diagonal(np.ones(len(numbers), bool), numbers, rows.shape[1])).astype(np.float32)
-
-
-def _with_sizes(members: sp.csr_array) -> tuple[sp.csr_array, np.ndarray, int]:
-    return members, np.diff(members.indptr).astype(np.int32), 0
 
 
 def _mean_distances(others: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, int]:
@@ -86,9 +53,5 @@ def _mean_distances(others: np.ndarray, points: np.ndarray) -> tuple[np.ndarray,
     ), 0
 
 
-def _scaled(values: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    return values * factors[:, None].astype(values.dtype)
-
-
-def _coherence(sums: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", sums, sums) / sizes.astype(sums.dtype)
+def _root_of_share(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    return np.sqrt(weights / sizes)

@@ -4,7 +4,7 @@ import threading
 import warnings
 from contextlib import nullcontext
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -12,10 +12,11 @@ from sklearn.neighbors import NearestNeighbors
 
 from ufs_scale.blocked.loops import with_numba_cache
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.first_guess import first_guess
 
 TIE_TOLERANCE = 1e-10
 """Squared distances are rounded to this share of the points' variance, so that duplicates tie exactly."""
+
+FIXED_EFFORT = {"n_trees": 6, "leaf_size": 60, "n_iters": 2, "max_candidates": 10}
 
 _BATCH_ENTRIES = 4_000_000
 _ONE_SEARCH_AT_A_TIME = threading.Lock()
@@ -56,25 +57,22 @@ def neighbors_in_other_batches(points: np.ndarray, batch: np.ndarray, k: int) ->
     return found
 
 
-def approximate_neighbors(points: np.ndarray, k: int, seed: int, guessed: float | None = None) -> Neighbors:
+def approximate_neighbors(points: np.ndarray, k: int, seed: int, is_thorough: bool = True) -> Neighbors:
     """Search on one thread, since pynndescent's result depends on how many it has.
 
-    It refines a first guess that holds the share `guessed` of the neighbours, or else searches long from random trees.
+    A thorough search goes on until little changes. The other does a fixed amount of work for each point.
     """
     import numba
 
     pynndescent = with_numba_cache(lambda: import_module("pynndescent"))  # takes seconds, even with a warm cache
     points = np.ascontiguousarray(points - points.mean(axis=0, dtype=np.float64), dtype=np.float32)
     # Comparing more candidates than are kept is the cheapest way to a high recall.
-    width, start = 2 * k + 1, dict[str, Any]()
-    if guessed is not None:
-        guess = np.c_[np.arange(len(points), dtype=np.int32), first_guess(points, k, guessed)]
-        width, start = k + 1, {"init_graph": guess, "n_iters": 1, "max_candidates": 2 * k}
+    width, effort = (2 * k + 1, {}) if is_thorough else (k + 1, FIXED_EFFORT)
     numba.get_num_threads()  # loads the threading layer. Its fallback aborts if two threads use it at once.
     with _ONE_SEARCH_AT_A_TIME if numba.threading_layer() == "workqueue" else nullcontext(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")  # repaired below
         search = pynndescent.NNDescent(
-            points, n_neighbors=min(width, len(points)), random_state=seed, n_jobs=1, **start
+            points, n_neighbors=min(width, len(points)), random_state=seed, n_jobs=1, **effort
         )
         indices, distances = search.neighbor_graph
     # Among duplicates a point need not come first in its own list, or be in it at all.

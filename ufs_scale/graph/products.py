@@ -1,8 +1,7 @@
 """Transpose a graph whose rows are in blocks, and multiply tall arrays by it.
 
 A block's product needs its own rows of the other array, and the *halo*: the rows in other blocks that it has edges
-to. Each block sends just those rows to just those blocks. With the samples ordered by region the halo is small, and
-at worst it is one row an edge, so the bytes that move grow with n and not with the square of the number of blocks.
+to. Each block sends just those rows to just those blocks. A graph that was searched region by region has none.
 """
 
 from dataclasses import dataclass
@@ -11,10 +10,14 @@ from functools import partial
 import numpy as np
 import scipy.sparse as sp
 
-from ufs_scale.blocked import parcels, tall
-from ufs_scale.blocked.centred import Operator
+from ufs_scale.blocked import kernels, parcels, tall
+from ufs_scale.blocked.centred import Centred, Operator
+from ufs_scale.blocked.kernels import Block
 from ufs_scale.blocked.passes import IN_MEMORY, Engine
 from ufs_scale.blocked.tall import Tall
+
+MOST_DENSE_ENTRIES = 16_000_000
+_SLAB_ROWS = 2_000
 
 
 def transposed(graph: Tall, engine: Engine = IN_MEMORY) -> Tall:
@@ -40,15 +43,26 @@ class BlockedGraph:
     rows: Tall
     """A block's columns count its own rows, and then its halo in ascending order."""
     wanted: Tall
-    """Samples x blocks: whether the sample is in that block's halo."""
+    """Samples x blocks: whether the sample is in that block's halo. None if no edge leaves its block."""
     engine: Engine
 
     def __matmul__(self, values: Tall) -> Tall:
         """One pass sends the halos. The product is then taken by whichever pass reads it."""
         values = self.engine.stored(self.engine.beside(values, self.rows))
-        halos = parcels.send(self.engine, _wanted_rows, self.wanted, values, bounds=tall.row_bounds(self.rows))
         like = tall.no_rows(values, dtype=np.result_type(values.dtype, self.rows.dtype))
-        return tall.mapped(_product, self.rows, values, halos, like=like)
+        return tall.mapped(_product, self.rows, values, self.halos(self.engine, values), like=like)
+
+    def halos(self, engine: Engine, *arrays: Tall) -> Tall:
+        if self.wanted is None:
+            return None
+        return parcels.send(engine, _wanted_rows, self.wanted, *arrays, bounds=tall.row_bounds(self.rows))
+
+
+def gram_with(M: Operator, X: Centred, is_squared: bool) -> np.ndarray:
+    """Return X'MX, or (MX)'MX. One pass, and one more for any halos."""
+    rows, halos = (M.rows, M.halos(X.engine, X.values, X.batch)) if isinstance(M, BlockedGraph) else (M, None)
+    unscaled = X.engine.sum(partial(_gram_of_block, X.means, is_squared), rows, X.values, X.batch, halos)
+    return (unscaled + unscaled.T) / 2 * X.scale * X.scale[:, None]
 
 
 def _edges_by_target(bounds: np.ndarray, rows: sp.csr_array, numbers: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -75,14 +89,40 @@ def _renumbered_and_wanted(
     return sp.csr_array((rows.data, columns, rows.indptr), shape=rows.shape), wanted, 0
 
 
-def _wanted_rows(wanted: sp.csr_array, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _wanted_rows(wanted: sp.csr_array, *arrays: Block) -> tuple:
     by_reader = wanted.tocsc()
-    return np.repeat(np.arange(wanted.shape[1]), np.diff(by_reader.indptr)), values.take(by_reader.indices, axis=0)
+    readers = np.repeat(np.arange(wanted.shape[1]), np.diff(by_reader.indptr))
+    return readers, *(array[by_reader.indices] for array in arrays)
 
 
-def _product(rows: sp.csr_array, own: np.ndarray, halo: tuple[np.ndarray]) -> np.ndarray:
-    near = np.concatenate([own, *halo])
+def _product(rows: sp.csr_array, own: np.ndarray, halo: tuple[np.ndarray] | None) -> np.ndarray:
+    near = own if halo is None else np.concatenate([own, *halo])
+    return _as_wide_as(rows, len(near)) @ near
+
+
+def _gram_of_block(
+    means: np.ndarray, is_squared: bool, rows: sp.csr_array, values: Block, batch: np.ndarray, halo: tuple | None
+) -> np.ndarray:
+    """Dense rows beat a sparse product. Where all would be too many, each run of the graph makes those it needs."""
+    if halo is not None:
+        values, batch = kernels.stack([values, halo[0]]), np.append(batch, halo[1])
+    (n_near, d), n_own, means = values.shape, rows.shape[0], means.astype(values.dtype)
+    rows, total = _as_wide_as(rows, n_near).astype(values.dtype), np.zeros((d, d))
+    n_runs = 1 if n_near * d <= MOST_DENSE_ENTRIES else -(-(rows.nnz + n_own) * d // MOST_DENSE_ENTRIES)
+    for run in np.array_split(np.arange(n_own), min(n_runs, n_own)):
+        needed = np.arange(n_near) if n_runs == 1 else np.union1d(run, rows[run].indices)
+        near = kernels.to_dense(kernels.rows_at(values, needed))
+        near -= means if len(means) == 1 else means[batch[needed]]
+        edges = rows if n_runs == 1 else rows[run][:, needed]
+        own = near[np.searchsorted(needed, run[0]) :][: len(run)]
+        for start in range(0, len(run), _SLAB_ROWS):
+            mixed = edges[span := slice(start, start + _SLAB_ROWS)] @ near
+            total += (mixed if is_squared else own[span]).T @ mixed
+    return total
+
+
+def _as_wide_as(rows: sp.csr_array, n_near: int) -> sp.csr_array:
     # scipy does not check, and would read outside the array.
-    if max(rows.indices.max(initial=0) + 1, len(own)) != len(near):
+    if max(rows.indices.max(initial=0) + 1, rows.shape[0]) != n_near:
         raise RuntimeError("A block of the graph got another halo than it has edges to.")
-    return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=(len(own), len(near))) @ near
+    return sp.csr_array((rows.data, rows.indices, rows.indptr), shape=(rows.shape[0], n_near))

@@ -1,62 +1,54 @@
-"""The true neighbours of a random sample of the points, which an approximate search is tuned and checked by."""
+"""The true neighbours of a random sample of the points, which an approximate search is checked by."""
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.neighbors import Neighbors
 
-N_PROBES = 600
+N_PROBES = 200
+
+
+class Check(NamedTuple):
+    recall: float
+    """The share of the true neighbours that were found. An equally near point counts."""
+    edge_length: float
+    """Of the edges that were found, over that of the true ones."""
 
 
 @dataclass(frozen=True)
-class Probes:
-    rows: np.ndarray
-    points: np.ndarray
+class _Probes:
     gaps: np.ndarray
     """The squared distances to each probe's nearest points, itself included."""
-    nearest: np.ndarray
-    """Probes x neighbours x dimensions."""
     count: int
 
-    def __add__(self, other: "Probes") -> "Probes":
+    def __add__(self, other: "_Probes") -> "_Probes":
         """Keep the nearest of those that two blocks found."""
-        gaps, nearest = np.hstack([self.gaps, other.gaps]), np.hstack([self.nearest, other.nearest])
-        kept = np.arange(len(gaps))[:, None], np.argsort(gaps, axis=1, kind="stable")[:, : self.count]
-        return Probes(self.rows, self.points, gaps[kept], nearest[kept], self.count)
-
-    def some(self, which: slice) -> "Probes":
-        return Probes(self.rows[which], self.points[which], self.gaps[which], self.nearest[which], self.count)
+        return _Probes(np.sort(np.hstack([self.gaps, other.gaps]))[:, : self.count], self.count)
 
 
-def draw_probes(points: Tall, k: int, seed: int, engine: Engine) -> Probes:
-    """Two passes, of which the second compares each probe with every point."""
-    n = points.shape[0]
+def checked(points: Tall, indices: Tall, seed: int, engine: Engine) -> Check:
+    """Compare some points with all others. Distances are taken anew, so nothing that the search reports is trusted."""
+    n, k = indices.shape
     rows = np.sort(np.random.default_rng(seed).choice(n, min(n, N_PROBES), replace=False))
-    return engine.sum(partial(_nearest_in_block, rows, engine.take(points, rows), k + 1), points)
+    probes, listed = engine.take(points, rows), engine.take(indices, rows)
+    true = engine.sum(partial(_nearest_in_block, probes, k + 1), points).gaps[:, 1:]
+    named, places = np.unique(listed, return_inverse=True)
+    reached = _squared_gaps(probes, engine.take(points, named)[places.reshape(listed.shape)])
+    is_new = (listed != rows[:, None]) & ~np.triu(listed[:, :, None] == listed[:, None], 1).any(axis=1)
+    recall, shortest = np.mean(is_new & (reached <= true[:, -1:] * (1 + 1e-5))), np.sqrt(true).sum()
+    return Check(float(recall), float(np.sqrt(reached).sum() / shortest) if shortest else 1.0)
 
 
-def measure_recall(probes: Probes, points: Tall, found: Neighbors, engine: Engine) -> float:
-    """Return the share of the probes' true neighbours that were found. An equally near point counts.
-
-    The distances are taken anew from the points that the search names, so nothing that it reports is trusted.
-    """
-    listed = engine.take(found.indices, probes.rows)
-    rows, places = np.unique(listed, return_inverse=True)
-    reached = _squared_gaps(probes.points, engine.take(points, rows)[places.reshape(listed.shape)])
-    is_new = (listed != probes.rows[:, None]) & ~np.triu(listed[:, :, None] == listed[:, None], 1).any(axis=1)
-    return float(np.mean(is_new & (reached <= probes.gaps.max(axis=1, keepdims=True) * (1 + 1e-5))))
-
-
-def _nearest_in_block(rows: np.ndarray, probes: np.ndarray, count: int, points: np.ndarray) -> Probes:
+def _nearest_in_block(probes: np.ndarray, count: int, points: np.ndarray) -> _Probes:
     middle = probes.mean(axis=0)
     search = NearestNeighbors(n_neighbors=min(count, len(points)), algorithm="brute").fit(points - middle)
     nearest = points[search.kneighbors(probes - middle, return_distance=False)]
-    return Probes(rows, probes, _squared_gaps(probes, nearest), nearest, count)
+    return _Probes(np.sort(_squared_gaps(probes, nearest)), count)
 
 
 def _squared_gaps(probes: np.ndarray, others: np.ndarray) -> np.ndarray:

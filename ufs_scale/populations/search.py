@@ -40,21 +40,29 @@ class Found(NamedTuple):
 
 @one_blas_thread()
 def search(
-    pilot: Cells, values: Tall, batch: Tall, space: Space, n_batches: int, resolution: float, seed: int, engine: Engine
+    pilot: Cells,
+    values: Tall,
+    batch: Tall,
+    space: Space,
+    n_batches: int,
+    resolution: float,
+    seed: int,
+    engine: Engine,
+    most_leaves: int | None = None,
 ) -> Found:
     """One pass, unless the pilot is every cell."""
-    cells, n_pilot = pilot, len(pilot.totals)
+    cells, n_pilot, most_leaves = pilot, len(pilot.totals), most_leaves or settings.MOST_POPULATIONS
     if n_pilot < values.shape[0]:
         size = int(
             n_pilot * np.clip(settings.MOST_SAMPLE_ENTRIES / max(pilot.values.nnz, 1), 0.5, settings.SAMPLE_PILOTS)
         )
-        first = grow(pilot, space, n_batches, 1.0, settings.FIRST_LEAVES, engine)
+        first = grow(pilot, space, n_batches, 1.0, min(settings.FIRST_LEAVES, most_leaves), engine)
         weighted = pilot._replace(weights=np.full(n_pilot, values.shape[0] / n_pilot))
         plan = planned(weighted, first, space, size, seed + 1)
         release_freed_memory()
         cells = drawn(plan, values, batch, space, engine)
         release_freed_memory()
-    tree = grow(cells, space, n_batches, resolution, settings.MOST_POPULATIONS, engine)
+    tree = grow(cells, space, n_batches, resolution, most_leaves, engine)
     return Found(cells, tree.leaves, tree.routes, _from_leaves(cells, tree, space, n_batches))
 
 

@@ -1,16 +1,15 @@
 """Put every sample in a metacell, and see how much of each feature's variance lies between the metacells."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ufs_scale.blocked import kernels
 from ufs_scale.blocked.kernels import Block
-from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.graph.centres import fine_centres, nearest_centre
-from ufs_scale.preprocess.embed import FEWEST_DETECTIONS, Projection
+from ufs_scale.preprocess.embed import FEWEST_DETECTIONS
 from ufs_scale.preprocess.moments import Moments, moments
 
 SAMPLES_PER_METACELL, USUAL_METACELLS = 25, 200
@@ -43,8 +42,9 @@ class Screened(NamedTuple):
     screen: Screen
 
 
-def metacell_centres(points: np.ndarray, most: int = USUAL_METACELLS) -> np.ndarray:
-    return fine_centres(points, min(most, max(len(points) // SAMPLES_PER_METACELL, round(np.sqrt(len(points))), 2)))
+def metacell_centres(points: np.ndarray, most: int = USUAL_METACELLS, fewest: int = 0) -> np.ndarray:
+    usual = min(most, max(len(points) // SAMPLES_PER_METACELL, round(np.sqrt(len(points))), 2))
+    return fine_centres(points, max(usual, fewest))
 
 
 def screen_sums(
@@ -74,25 +74,20 @@ def screen_from(sums: ScreenSums, origin: np.ndarray, mean_square_count: float, 
     return Screen(between, sizes, stats, scores, mean_square_count > 0, n_signals)
 
 
-def screen(
-    values: Tall,
-    batch: Tall,
-    given_points: np.ndarray | None,
-    projection: Projection,
-    centres: np.ndarray,
-    engine: Engine,
-) -> Screened:
-    """One pass, which also writes every sample's point and metacell."""
-    points, metacells, sums = engine.write(partial(_screen_block, projection, centres), values, batch, given_points)
-    return Screened(
-        points, metacells, screen_from(sums, projection.origin, projection.mean_square_count, projection.n_signals)
-    )
+class Reader(NamedTuple):
+    """How a block of values gives what is summed, and its points."""
+
+    normalised: Callable[[Block], Block]
+    placed: Callable[[Block, np.ndarray], np.ndarray]
+    origin: np.ndarray
+    n_batches: int
 
 
-def _screen_block(
-    projection: Projection, centres: np.ndarray, block: Block, batch: np.ndarray, points: np.ndarray | None
+def screen_block(
+    reader: Reader, centres: np.ndarray, block: Block, batch: np.ndarray, points: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, ScreenSums]:
-    points = projection.place(block, batch) if points is None else points
+    """Return the samples' points, unless they are given, their metacells, and the sums."""
+    points = reader.placed(block, batch) if points is None else points
     metacells = nearest_centre(points, centres)
-    n_batches = len(projection.batch_means)
-    return points, metacells, screen_sums(block, metacells, len(centres), batch, n_batches, projection.origin)
+    sums = screen_sums(reader.normalised(block), metacells, len(centres), batch, reader.n_batches, reader.origin)
+    return points, metacells, sums

@@ -183,13 +183,10 @@ class Selector(SelectorMixin, BaseEstimator):
         if summary_of(matrix):
             raise InputError(f"{type(self).__name__} iterates over all samples, so it needs the data, not a summary.")
         given, reading = checked_given(matrix, request.excluded, batch, embedding, graph), self._reading(matrix)
-        needs = self._needs()
-        if self.solver == "exact" and needs.layout == "by region":
-            needs = needs._replace(layout="input order")
 
         def job(run: Run) -> None:
             search, count = self._search(reading.seed), partial(self._candidate_count, request)
-            problem = prepare(run, matrix, given, reading, request, needs, count, search)
+            problem = prepare(run, matrix, given, reading, request, self._needs(), count, search)
             self._store_solution(problem, self._solution(problem), matrix.feature_names)
 
         run_job(job, matrix, self._demand(matrix, request, given, reading), self.memory_limit, self.work_dir)
@@ -213,7 +210,7 @@ class Selector(SelectorMixin, BaseEstimator):
         self._refuse_if_too_large(problem)
 
         def solve() -> Solution:
-            return replace(self._solve(problem), recall=min(problem.search.recalls, default=None))
+            return replace(self._solve(problem), check=problem.search.worst)
 
         model = sorted(item for item in self.get_params().items() if item[0] not in _NOT_PART_OF_THE_MODEL)
         method = type(self).__name__, model, problem.search.seed, self._carried_over()
@@ -257,7 +254,8 @@ class Selector(SelectorMixin, BaseEstimator):
         self._normalised_moments = screen.moments.mean, screen.moments.variance
         self.objective_, self.n_iter_ = solution.objective, len(solution.objective)
         self.converged_ = bool(solution.converged)
-        self.neighbor_recall_ = None if solution.recall is None else float(solution.recall)
+        self.neighbor_recall_ = solution.check and solution.check.recall
+        self.neighbor_edge_length_ = solution.check and solution.check.edge_length
 
     def _for_all_features(self, problem: Problem, values: np.ndarray) -> np.ndarray:
         """Spread rows that belong to the candidates over all features."""

@@ -1,6 +1,7 @@
 """The ConcaveRSR estimator."""
 
 from dataclasses import asdict, dataclass
+from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,10 +18,12 @@ from ufs_scale.solvers.concave_rsr import Result
 from ufs_scale.solvers.problem import Needs, Problem
 
 _EXACT = phases.Solver(
-    lambda X, n_components: exact.target_axes(dense(X), n_components),
+    lambda X, _, metacells, count: exact.target_axes(
+        dense(X), X.engine.uncounted().gather(metacells.of_samples), count
+    ),
     lambda X, R: exact.largest_penalty(dense(X), R),
-    lambda X, R, W, settings: from_exact(Result, exact.reweighted(dense(X), R, W, **asdict(settings))),
-    lambda X, R, W, settings: from_exact(Result, exact.augmented_lagrangian(dense(X), R, W, **asdict(settings))),
+    lambda X, _, R, W, settings: from_exact(Result, exact.reweighted(dense(X), R, W, **asdict(settings))),
+    lambda X, _, R, W, settings: from_exact(Result, exact.augmented_lagrangian(dense(X), R, W, **asdict(settings))),
 )
 
 
@@ -45,10 +48,10 @@ class ConcaveRSR(Printable):
     p : float from 0 to 1
         p. 1 is plain RSR; 0 uses the augmented Lagrangian solver.
     sparsity : float or "auto"
-        lambda, as a fraction of the value that makes W zero at p = 1. "auto" is larger the fewer features
-        are asked for, and at p = 0 it is 1, or 0.01 with `keep_rows="threshold"`.
+        lambda, as a fraction of the value that makes W zero at p = 1. "auto" is 0.1. At p = 0 it is 1,
+        or 0.01 with `keep_rows="threshold"`.
     n_components : int, "auto" or None
-        T is this many leading principal components; "auto" takes those above noise, up to 20
+        T is X along this many leading axes of the metacells; "auto" takes those above noise, up to 20
         (10 for dense data), or up to the number of populations in counts that have more. None is the paper's T = X.
     robust : bool
         Pull gross outliers in towards the medians, before the screen and the components see them.
@@ -60,10 +63,10 @@ class ConcaveRSR(Printable):
     scaling : "signal", "standard" or None
         How the columns are weighted against one another.
     max_iter, tol
-        Stop when an iteration moves the scores by less than `tol` of their length. For p = 0, when both
-        relative constraint residuals are below `tol` squared.
+        Stop when a round moves the scores by less than `tol` of their length. For p = 0, the rounds fit the rows
+        that the augmented Lagrangian kept, once both of its relative residuals were below `tol` squared.
     n_refinements : int
-        The fewest iterations over all samples after the pilot's solution, when there are more than `pilot_size`.
+        The fewest rounds over all samples.
     as_printed : bool
         Run the paper's own algorithm instead: dense, on all of X as it is given, and with no remedy. `sparsity` is then
         lambda itself, with 1 for "auto", and all `max_iter` iterations are run.
@@ -117,12 +120,12 @@ class ConcaveRSR(Printable):
         return printed.solve(X, self.p, lam, self.max_iter, self.tol)
 
     def _needs_with_remedies(self) -> Needs:
-        return Needs(is_widened=True)
+        return Needs(is_widened=True, n_clusters=self.n_components if isinstance(self.n_components, Integral) else 0)
 
     def _solve_with_remedies(self, problem: Problem) -> Result:
         model = phases.Model(
             p=float(self.p),
-            sparsity=self._sparsity(problem.request.n_selected),
+            sparsity=self._sparsity(),
             n_components=None if self.n_components is None else problem.auto_clusters(self.n_components),
             n_rows=problem.request.n_selected if self.keep_rows == "count" else None,
             scaling=self.scaling,
@@ -134,11 +137,11 @@ class ConcaveRSR(Printable):
             problem, model, _EXACT if self.solver == "exact" else phases.SCALABLE, self._warm_start(problem)
         )
 
-    def _sparsity(self, n_selected: int) -> float:
+    def _sparsity(self) -> float:
         if not isinstance(self.sparsity, str):
             return self.sparsity
         if self.p > 0:
-            return min(0.1, 10 / n_selected)
+            return 0.1
         # With a count of rows, lambda only sets how firmly W is tied to V.
         return 1.0 if self.keep_rows == "count" else 0.01
 
@@ -156,7 +159,7 @@ class ConcaveRSR(Printable):
         # Each solver chooses the signs of the components for itself.
         solver = ["printed"] if self.as_printed else ["exact"] * (self.solver == "exact")
         data = digest(problem.screen.scores, problem.candidates, *solver)
-        return _Fit(self.p, self._sparsity(problem.request.n_selected), data)
+        return _Fit(self.p, self._sparsity(), data)
 
     def _expose(self, problem: Problem, solution: Result) -> None:
         self.coef_, self.constraint_residuals_ = self._for_all_features(problem, solution.W), solution.gaps

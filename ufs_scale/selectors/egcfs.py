@@ -32,7 +32,8 @@ class EGCFS(Orthogonal):
     n_clusters : int or "auto"
         c, the columns of U.
     n_components : int or "auto"
-        m, the columns of W, up to the rank of X. "auto" is `n_clusters`.
+        m, the columns of W, up to the rank of X. "auto" is twice `n_clusters`: with no more
+        columns than clusters, U spans all of XW, and the third term is its mere variance.
     sparsity : float
         alpha. gamma is chosen for each row of S, so that exactly `n_neighbors` have weight.
     separation : float
@@ -73,12 +74,12 @@ class EGCFS(Orthogonal):
         def rounds(part: Problem, W: np.ndarray) -> Coefficients:
             X = part.matrix("standard")
             if self.solver == "scalable":
-                return egcfs.solve(X, part.geometry(self.n_neighbors, on_driver=True), W, settings)
+                return egcfs.solve(X, *self._graphs(part), W, settings)
             options = {"k": self.n_neighbors, **asdict(settings)}
             return from_exact(Coefficients, exact.solve(dense(X), *dense_geometry(part), W, **options))
 
         def begin(part: Problem) -> tuple[Coefficients, None]:
-            m = c if isinstance(self.n_components, str) else self.n_components
+            m = 2 * c if isinstance(self.n_components, str) else self.n_components
             return rounds(part, principal_axes(part.matrix("standard"), m)[1].astype(np.float64)), None
 
         return pilot_then_all(problem, begin, lambda pilot, _: rounds(problem, pilot.W))

@@ -148,7 +148,7 @@ class SOGFS(Orthogonal):
 
     def _solve(self, problem: Problem) -> sogfs.Result:
         def go_on(last: sogfs.Result, settings: sogfs.Settings) -> sogfs.Result:
-            given = problem.matrix("standard"), problem.geometry(self.n_neighbors, on_driver=True)
+            given = problem.matrix("standard"), *self._graphs(problem)
             settings, least = replace(settings, lam=last.lam), min(self.n_refinements, self.max_iter)
             found = sogfs.solve(*given, floored_freedom(last.raw_scores), settings, least)
             return replace(found, peaks=np.maximum(last.peaks, found.peaks))
@@ -160,7 +160,7 @@ class SOGFS(Orthogonal):
         X, settings = problem.matrix("standard"), self._settings(problem)
         freedom = _first_freedom(X, settings.n_components)
         if self.solver == "scalable":
-            return sogfs.solve(X, problem.geometry(self.n_neighbors, on_driver=True), freedom, settings), settings
+            return sogfs.solve(X, *self._graphs(problem), freedom, settings), settings
         options = {"k": self.n_neighbors, **asdict(settings)}
         return from_exact(
             sogfs.Result, exact_sogfs.solve(dense(X), *dense_geometry(problem), freedom, **options)

@@ -203,9 +203,7 @@ class SpectralPanel(KernelSelector):
         with run.timed("solve"):
             choice = choose(contents, request, count, labels, priorities, self._limits(), self, search)
         gains, objective, merit = choice.order
-        solution = Solution(
-            raw_scores=gains, objective=objective, merit=merit, recall=min(search.recalls, default=None)
-        )
+        solution = Solution(raw_scores=gains, objective=objective, merit=merit, check=search.worst)
         self._store_scores(contents.screen, choice.candidates, request, solution, names)
         self._means, self._detection_rates = contents.as_given
         self.stages_, self.normalization_ = run.costs, contents.normalization.description
@@ -234,7 +232,7 @@ class SpectralPanel(KernelSelector):
         return None if labels is None else priorities_of(labels.names, self.priority)
 
     def _needs(self) -> Needs:
-        return Needs("unstored", finds_populations=self.structure == "all")
+        return Needs(is_stored=False, finds_populations=self.structure == "all")
 
     def _auto_candidates(self, n_selected: int, is_count_like: bool) -> int:
         # Limits rule candidates out, and hold for no feature beyond them.

@@ -1,24 +1,27 @@
 """The URLUFS estimator."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ufs_scale.exact import urlufs as exact
 from ufs_scale.exact.printed import urlufs as printed
+from ufs_scale.graph.search import MOST_POINTS_FOR_EXACT
 from ufs_scale.selectors._shared import memory
+from ufs_scale.selectors._shared.dynamic import Dynamic
 from ufs_scale.selectors._shared.graph_based import KernelSelector
-from ufs_scale.selectors._shared.parameters import AUTO, COUNT, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of
-from ufs_scale.selectors._shared.printed import Printable
+from ufs_scale.selectors._shared.parameters import AUTO, COUNT, FLAG, NON_NEGATIVE, NONE, POSITIVE, Rule, one_of
 from ufs_scale.selectors._shared.twins import dense, dense_geometry, from_exact
-from ufs_scale.solvers import urlufs_start
+from ufs_scale.solvers import urlufs
 from ufs_scale.solvers.problem import Problem
-from ufs_scale.solvers.urlufs import Factors, Result, Settings
+from ufs_scale.solvers.urlufs import Result, Settings
+from ufs_scale.solvers.urlufs_start import random_start, spectral_start
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class URLUFS(Printable, KernelSelector):
+class URLUFS(Dynamic, KernelSelector):
     """Select the features that make up modules which predict a soft clustering of the samples.
 
     The method of "Joint uncorrelated regression and latent representation for unsupervised feature selection":
@@ -26,7 +29,9 @@ class URLUFS(Printable, KernelSelector):
         min ||C(XVG - H)||^2 + alpha ||A - HH'||^2 + beta tr(V'X'LXV) + eps ||S||^2
             + lambda ||V||_21 + gamma ||V'V - I||^2
 
-    A feature's raw score is the length of its row of V. `Selector` has the shared parameters and attributes.
+    V and H are also tied to their starts, and the lengths of V's rows are softened. A feature's raw score is its
+    contribution to XVG: the length of its row of VG, times that of its column of X. `Selector` has the shared
+    parameters and attributes.
 
     Parameters
     ----------
@@ -43,15 +48,28 @@ class URLUFS(Printable, KernelSelector):
         eps. None chooses it for each row of S, so that exactly `n_neighbors` have weight.
     n_neighbors, kernel_width
         k and sigma.
-    rebuild_every : int or None
-        Iterations between rebuilds of S in the learned subspace. None holds S fixed.
+    anchoring : float
+        mu, the weight of the squared distances of V and H from their starts. The paper has 0.
+    softening : float
+        delta, against the root mean square of the rows' lengths at the start. 0 is the paper's penalty.
+    n_finalists : int, "auto" or None
+        How many candidates go on from the start to the rounds over all samples. "auto" is 200 more than are
+        selected, and at least 500.
+    rebuild_every : "once", int or None
+        When the graph S is built in the learned subspace: before the first round only, or again after every so many
+        rounds, where the objective may jump. None takes the neighbours in the embedding.
+    rank_by : "contribution" or "length"
+        "length" makes a raw score the length of the row of V, as in the paper.
+    share_search : bool
+        Let A link the neighbours that were found for S. Otherwise, and with an embedding, a graph, a `kernel_width`
+        or the full kernel, A is the embedding's, which takes a second search.
     init : "spectral" or "random"
     scaling : "signal", "standard" or None
         How the columns are weighted against one another.
     max_iter, tol
-        Stop once S has been rebuilt and an iteration moves the scores by less than `tol` of their length.
+        Stop when a round moves the scores by less than `tol` of their length.
     n_refinements : int
-        The fewest iterations over all samples after the pilot's solution, when there are more than `pilot_size`.
+        The fewest rounds over all samples.
     as_printed : bool
         Run the paper's own algorithm instead: dense, on all of X as it is given, and with no remedy. "auto" and None
         are then 1 for lambda, eps and sigma.
@@ -84,7 +102,9 @@ class URLUFS(Printable, KernelSelector):
     orthogonality: float = 1.0
     sparsity: float | str = "auto"
     neighbor_spread: float | None = None
-    rebuild_every: int | None = 10
+    anchoring: float = 0.5
+    softening: float = 0.3
+    share_search: bool = True
     init: str = "spectral"
     scaling: str | None = "signal"
     max_iter: int = 100
@@ -99,11 +119,12 @@ class URLUFS(Printable, KernelSelector):
         "orthogonality": NON_NEGATIVE,
         "sparsity": NON_NEGATIVE | AUTO,
         "neighbor_spread": POSITIVE | NONE,
-        "rebuild_every": COUNT | NONE,
+        "anchoring": NON_NEGATIVE,
+        "share_search": FLAG,
         "init": one_of("spectral", "random"),
     }
     _result = Result
-    _remedies = ("n_neighbors", "rebuild_every", "init", "scaling")
+    _remedies = (*Dynamic._remedies, "n_neighbors", "anchoring", "share_search", "init")
 
     def _solve_as_printed(self, problem: Problem, X: np.ndarray) -> dict[str, Any]:
         c, rng = problem.auto_clusters(self.n_clusters, extra=1), np.random.default_rng(problem.search.seed)
@@ -113,41 +134,48 @@ class URLUFS(Printable, KernelSelector):
         return printed.solve(X, start, weights, self.kernel_width or 1.0, self.max_iter, self.tol)
 
     def _solve_with_remedies(self, problem: Problem) -> Result:
-        n_clusters = problem.auto_clusters(self.n_clusters, extra=1)
-        course = urlufs_start.Course(
-            scaling=self.scaling,
-            n_neighbors=self.n_neighbors,
-            n_clusters=n_clusters,
-            n_modules=self.n_modules or n_clusters,
-            is_random=self.init == "random",
-            rebuild_every=self.rebuild_every,
-            n_refinements=self.n_refinements,
+        X, (n, d) = problem.matrix(self.scaling, problem.request.n_selected), problem.shape
+        metacells, settings = problem.metacells(X), self._settings(problem)
+        c = problem.auto_clusters(self.n_clusters, extra=1)
+        sizes = min(c, n), min(self.n_modules or c, n, d, settings.n_finalists)
+        start = (
+            random_start(metacells, *sizes, problem.search.seed)
+            if self.init == "random"
+            else spectral_start(metacells, *sizes)
         )
-        settings = Settings(
+        if self.solver == "scalable":
+            return self._ranked(
+                problem, urlufs.solve(X, metacells, partial(problem.finalists, self.n_neighbors), start, settings)
+            )
+        start = start._replace(H=start.H[problem.engine.uncounted().gather(metacells.of_samples)])
+        options = {"k": self.n_neighbors, "full_kernel": self.affinity == "full", **asdict(settings)}
+        return self._ranked(
+            problem, from_exact(Result, exact.solve(dense(X), *dense_geometry(problem), start, **options))
+        )
+
+    def _settings(self, problem: Problem) -> Settings:
+        given = problem.samples.given
+        is_plain = (
+            given.embedding is None and given.graph is None and self.kernel_width is None and self.affinity == "knn"
+        )
+        return Settings(
             alpha=float(self.affinity_weight),
             beta=float(self.smoothness),
             lam=min(0.5, 15 / problem.request.n_selected) if isinstance(self.sparsity, str) else float(self.sparsity),
             gamma=float(self.orthogonality),
+            mu=float(self.anchoring),
             eps=self.neighbor_spread,
             width=self.kernel_width,
-            max_iter=self.max_iter,
-            tol=self.tol,
-        )
-        return urlufs_start.fit(problem, course, settings, self._twin if self.solver == "exact" else None)
-
-    def _twin(self, problem: Problem, start: Factors, settings: Settings) -> Result:
-        options = {"k": self.n_neighbors, "full_kernel": self.affinity == "full", **asdict(settings)}
-        start = start._replace(H=problem.engine.uncounted().gather(start.H))
-        return from_exact(
-            Result, exact.solve(dense(problem.matrix(self.scaling)), *dense_geometry(problem), start, **options)
+            shares_search=self.share_search and is_plain and self.rebuild_every is not None,
+            **self._schedule(problem),
         )
 
     def _expose(self, problem: Problem, solution: Result) -> None:
         self.modules_, self.module_weights_ = self._for_all_features(problem, solution.V), solution.G
         if self._gathers_samples:
-            self.memberships_ = problem.for_every_row(solution.H)
+            self.memberships_ = problem.for_every_row(solution.H, input_rows=solution.input_rows)
 
     def _solver_bytes(self, n_samples: int, n_candidates: int) -> float:
-        width, n_pilot = memory.factor_width(self.n_clusters, n_samples), self._pilot_rows(n_samples)
-        factors = 4.0 * width * (30 * n_pilot + 2 * n_samples * self._gathers_samples)
-        return self._search_bytes(n_samples, n_pilot) + memory.spectrum_bytes(n_pilot) + factors
+        width, n_held = memory.factor_width(self.n_clusters, n_samples), min(n_samples, MOST_POINTS_FOR_EXACT)
+        factors = 4.0 * width * (12 * n_held + 2 * n_samples * self._gathers_samples)
+        return self._graph_bytes(n_samples, n_candidates) + factors

@@ -1,4 +1,8 @@
-"""The phases of a concave RSR fit: convex before concave, and the pilot before all samples. Either solver runs them."""
+"""The phases of a concave RSR fit, which either solver runs.
+
+For p > 0: equal weights for the samples before their own, and convex before concave. For p = 0: the augmented
+Lagrangian chooses the rows, and those are fitted again.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,17 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ufs_scale.blocked.centred import Centred
-from ufs_scale.blocked.tall import Tall
 from ufs_scale.solvers import concave_rsr, concave_rsr_zero
-from ufs_scale.solvers.concave_rsr import Result
-from ufs_scale.solvers.problem import Problem
-from ufs_scale.solvers.schedule import pilot_then_all
+from ufs_scale.solvers.concave_rsr import Result, Settings
+from ufs_scale.solvers.grams import Gram, gram_of
+from ufs_scale.solvers.problem import Metacells, Problem
 
-_CONVEX_ITERATIONS = 10
+_CONVEX_ROUNDS = 2
+_MOST_START_ROUNDS, _START_TOL = 40, 0.01
+"""The start is the same whatever `tol` is. Each row that it drops speeds up the passes."""
 _SHRINKING_ITERATIONS = 20
 _FIRST_MU, _MU_GROWTH = 1.0, 1.2
-_PILOT_PRECISION = 10
-"""The pilot goes this much nearer to the limit than `tol` asks. Each row that it drops speeds up the later passes."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Model:
 
 
 class Solver(NamedTuple):
-    target_axes: Callable[[Centred, int | None], np.ndarray]
+    target_axes: Callable[[Centred, Gram, Metacells, int | None], np.ndarray]
     largest_penalty: Callable[[Centred, np.ndarray], float]
     reweighted: Callable[..., Result]
     lagrangian: Callable[..., Result]
@@ -45,68 +48,41 @@ SCALABLE = Solver(concave_rsr.target_axes, concave_rsr.largest_penalty, concave_
 
 def fit(problem: Problem, model: Model, solver: Solver, warm: np.ndarray | None) -> Result:
     """`warm` is an earlier W, which is the start if it has as many columns as the targets."""
-
-    def begin(part: Problem) -> tuple[Result, tuple[np.ndarray, float]]:
-        X = _per_sample(part, model)
-        R = solver.target_axes(X, model.n_components)
-        lam, W = (
-            model.sparsity * solver.largest_penalty(X, R),
-            warm if warm is not None and warm.shape == R.shape else None,
-        )
-        own = model if part is problem or model.p == 0 else replace(model, tol=model.tol / _PILOT_PRECISION)
-        return _weighed(X, R, _from_start(X, R, W, lam, own, solver)), (R, lam / X.shape[0])
-
-    def go_on(pilot: Result, targets: tuple[np.ndarray, float]) -> Result:
-        X = replace(_per_sample(problem, model), weights=_balance(problem))
-        return _weighed(X, targets[0], _refined(X, *targets, pilot, model))
-
-    result = pilot_then_all(problem, begin, go_on)
-    if (pulled_in := problem.samples.outlier_factors()) is not None:
-        pulled_in = problem.engine.beside(problem.engine.stored(pulled_in), result.weights)
-        result = replace(result, weights=result.weights * pulled_in**2)
-    merit = np.where(result.raw_scores > 0, result.raw_scores, result.lateness - result.lateness.max() - 1)
-    return replace(result, merit=merit)
-
-
-def _per_sample(problem: Problem, model: Model) -> Centred:
-    """Scale to a mean variance of one, so that W and lambda / n do not depend on n."""
-    return problem.matrix(model.scaling, problem.request.n_selected).scaled(np.sqrt(problem.shape[0]))
-
-
-def _balance(problem: Problem) -> Tall:
-    """Let each sample count as it did in the balanced pilot. Unweighted, a rare population is an outlier."""
-    if (chances := problem.structure.chances) is None or not (found := problem.structure.populations):
-        return None
-    weights = chances[found.labels]
-    weights /= weights.mean()
-    return problem.in_blocks(weights)
-
-
-def _weighed(X: Centred, R: np.ndarray, result: Result) -> Result:
-    weights = concave_rsr.sample_weights(X, R, result.W) if result.weights is None else result.weights
-    return replace(result, weights=weights if X.weights is None else weights * X.weights)
-
-
-def _from_start(X: Centred, R: np.ndarray, W: np.ndarray | None, lam: float, model: Model, solver: Solver) -> Result:
+    # At a mean variance of one, W and lambda / n do not depend on n.
+    X = problem.matrix(model.scaling, problem.request.n_selected).scaled(np.sqrt(n := problem.shape[0]))
+    K = gram_of(X)
+    R = solver.target_axes(X, K, problem.metacells(X), model.n_components)
+    lam, floor = (
+        model.sparsity * solver.largest_penalty(X, R),
+        concave_rsr.RESIDUAL_FLOOR * np.sqrt(np.vdot(R, K @ R) / n),
+    )
+    settings = Settings(model.p, lam, floor, min(model.n_refinements, model.max_iter), model.max_iter, model.tol)
+    W = warm if warm is not None and warm.shape == R.shape else None
     if model.p == 0:
-        return solver.lagrangian(X, R, W, _zero_settings(lam, len(R), model))
-    settings = concave_rsr.Settings(model.p, lam, model.max_iter, model.tol)
-    if W is not None or model.p == 1:
-        return solver.reweighted(X, R, W, settings)
-    convex = solver.reweighted(X, R, None, replace(settings, p=1.0, max_iter=_CONVEX_ITERATIONS, tol=0))
-    return _following(convex, solver.reweighted(X, R, convex.W, settings))
+        chosen = solver.lagrangian(X, K, R, W, _zero_settings(lam, len(R), model))
+        result = solver.reweighted(X, K, R, chosen.W, settings)
+        result = replace(
+            result, lateness=chosen.lateness, gaps=chosen.gaps, converged=chosen.converged and result.converged
+        )
+    elif W is None:
+        start = _start(X, K, R, settings, solver)
+        result = _following(
+            start, solver.reweighted(X, K, R, concave_rsr.revived(X, K, R, start.W, settings), settings)
+        )
+    else:
+        result = solver.reweighted(X, K, R, W, settings)
+
+    weights = result.weights
+    if (pulled_in := problem.samples.outlier_factors()) is not None:
+        weights = weights * problem.engine.beside(problem.engine.stored(pulled_in), weights) ** 2
+    merit = np.where(result.raw_scores > 0, result.raw_scores, result.lateness - result.lateness.max() - 1)
+    return replace(result, weights=weights, merit=merit)
 
 
-def _refined(X: Centred, R: np.ndarray, lam_a_sample: float, pilot: Result, model: Model) -> Result:
-    lam, least = lam_a_sample * X.shape[0], min(model.n_refinements, model.max_iter)
-    if model.p > 0:
-        settings = concave_rsr.Settings(model.p, lam, model.max_iter, model.tol)
-        return _following(pilot, concave_rsr.solve(X, R, concave_rsr.revived(X, R, pilot.W, settings), settings, least))
-    budgets, mu = model.n_rows and (model.n_rows,), _FIRST_MU
-    if model.n_rows is None:  # at the first mu the threshold would zero every row
-        mu = min(_FIRST_MU * _MU_GROWTH ** len(pilot.objective), concave_rsr_zero.MOST_MU)
-    zero = concave_rsr_zero.Settings(lam, mu, _MU_GROWTH, budgets or None, model.max_iter, model.tol**2)
-    return _following(pilot, concave_rsr_zero.solve(X, R, pilot.W, zero, least))
+def _start(X: Centred, K: Gram, R: np.ndarray, settings: Settings, solver: Solver) -> Result:
+    even = replace(settings, evenly=True, most_steps=5, min_iter=1, max_iter=_MOST_START_ROUNDS, tol=_START_TOL)
+    convex = solver.reweighted(X, K, R, None, replace(even, p=1.0, max_iter=_CONVEX_ROUNDS, tol=0))
+    return _following(convex, solver.reweighted(X, K, R, convex.W, even))
 
 
 def _zero_settings(lam: float, n_rows: int, model: Model) -> concave_rsr_zero.Settings:

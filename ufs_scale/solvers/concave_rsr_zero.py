@@ -16,6 +16,7 @@ import scipy.linalg
 from ufs_scale._progress import announce
 from ufs_scale.blocked.centred import Centred, CentredBlock
 from ufs_scale.solvers.concave_rsr import Result
+from ufs_scale.solvers.grams import Gram
 from ufs_scale.solvers.steps import row_norms
 
 
@@ -33,10 +34,10 @@ class Settings:
 MOST_MU = 1e12
 
 
-def solve(X: Centred, R: np.ndarray, W: np.ndarray | None, settings: Settings, min_iter: int = 1) -> Result:
+def solve(X: Centred, K: Gram, R: np.ndarray, W: np.ndarray | None, settings: Settings) -> Result:
     """Start from W or, without one, from the ridge solution."""
     lam, mu, budgets = settings.lam, settings.mu, settings.row_budgets
-    ridge_solve = _ridge_solver(X, lam)
+    ridge_solve = _ridge_solver(K, lam)
     if W is None:
         W = R - lam * ridge_solve(R)
     P2, lateness = np.zeros_like(W), np.zeros(len(W))
@@ -66,7 +67,7 @@ def solve(X: Centred, R: np.ndarray, W: np.ndarray | None, settings: Settings, m
 
         objective.append(float(loss + lam * is_kept.sum()))
         gaps.append([np.sqrt(squared_gap / size), np.linalg.norm(W - V) / np.linalg.norm(R)])
-        converged = iteration + 1 >= max(min_iter, len(budgets or ())) and bool(max(gaps[-1]) < settings.tol)
+        converged = iteration + 1 >= len(budgets or ()) and bool(max(gaps[-1]) < settings.tol)
     return Result(
         raw_scores=row_norms(V),
         objective=np.array(objective),
@@ -83,13 +84,12 @@ def _longest(lengths: np.ndarray, count: int) -> np.ndarray:
     return is_kept
 
 
-def _ridge_solver(X: Centred, lam: float) -> Callable[[np.ndarray], np.ndarray]:
+def _ridge_solver(K: Gram, lam: float) -> Callable[[np.ndarray], np.ndarray]:
     """Factorise once, and return the function that applies (X'X + lambda I)^-1."""
-    n, d = X.shape
-    if d <= n:
-        return partial(scipy.linalg.lu_solve, scipy.linalg.lu_factor(X.gram() + lam * np.eye(d)))
-    dense = X.to_dense().astype(np.float64)
-    factor = scipy.linalg.lu_factor(dense @ dense.T + lam * np.eye(n))
+    if K.left is None:
+        return partial(scipy.linalg.lu_solve, scipy.linalg.lu_factor(K.right + lam * np.eye(len(K.right))))
+    dense = K.right
+    factor = scipy.linalg.lu_factor(dense @ dense.T + lam * np.eye(len(dense)))
     return lambda right: (right - dense.T @ scipy.linalg.lu_solve(factor, dense @ right)) / lam  # Woodbury
 
 

@@ -1,43 +1,46 @@
 """DHLFS: a row-sparse projection that is smooth on a hypergraph, which is rebuilt in that projection.
 
-    min tr(S'X'LXS) + alpha ||w||^2 + beta ||S||_21    subject to  S'X'XS = I,  w on the simplex
+    min tr(S'X'LXS) + alpha ||w||^2 + beta sum_j sqrt(||s_j||^2 + delta^2)    subject to  S'X'XS = I,  w on the simplex
 
 X is centred. docs/methods/dhlfs.md derives the steps.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ufs_scale._progress import announce
 from ufs_scale.blocked import tall
-from ufs_scale.blocked.centred import Centred
+from ufs_scale.blocked.centred import Centred, Operator
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.geometry import Geometry
-from ufs_scale.graph.hypergraph import Hypergraph, HypergraphLaplacian, hypergraph, mean_distances, neighbor_hyperedges
-from ufs_scale.solvers.pencils import IteratedPencil, Pencil, TallPencil, WidePencil, direct_pencil
-from ufs_scale.solvers.problem import Problem
-from ufs_scale.solvers.schedule import pilot_then_all
-from ufs_scale.solvers.steps import Solution, floored_freedom, has_settled, positive, row_norms
+from ufs_scale.graph.affinity import degrees
+from ufs_scale.graph.geometry import Built, Geometry
+from ufs_scale.graph.hypergraph import edge_sums, mean_distances
+from ufs_scale.graph.products import transposed
+from ufs_scale.solvers.grams import Gram, gram_of, gram_through
+from ufs_scale.solvers.pencils import pencil_of
+from ufs_scale.solvers.problem import Metacells, Narrow
+from ufs_scale.solvers.settling import Schedule, Settled, softened, spread
+from ufs_scale.solvers.steps import floored_freedom, positive, row_norms
+
+STEPS_AT_THE_START = 3
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(Schedule):
     n_components: int
     beta: float
     kept_edges: float
     weight_floor: float
     radius: float | None
     inner_iter: int
-    max_iter: int
-    tol: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result(Solution):
+class Result(Settled):
     S: np.ndarray
     weights: Tall
     singletons: float
@@ -45,76 +48,102 @@ class Result(Solution):
     inner_objective: np.ndarray
 
 
-def fit(problem: Problem, matrix: Callable[[Problem], Centred], k: int, settings: Settings, n_steps: int) -> Result:
-    """Over all samples, each S step is `n_steps` Davidson steps, which the pilot's matrices precondition."""
-
-    def begin(part: Problem) -> tuple[Result, TallPencil | WidePencil]:
-        pencil = direct_pencil(X := matrix(part))
-        return solve(X, pencil, part.geometry(k), np.ones(X.shape[1]), settings), pencil
-
-    def go_on(pilot: Result, direct: TallPencil | WidePencil) -> Result:
-        pencil = IteratedPencil(X := matrix(problem), pilot.S, direct.preconditioner, n_steps)
-        return solve(X, pencil, problem.geometry(k), floored_freedom(pilot.raw_scores), replace(settings, inner_iter=1))
-
-    return pilot_then_all(problem, begin, go_on)
+class Hypergraph(NamedTuple):
+    M: Operator
+    """L = I - M'M."""
+    weights: Tall
+    penalty: float
+    """alpha ||w||^2."""
+    singletons: float
 
 
-def solve(X: Centred, pencil: Pencil, geometry: Geometry, freedom: np.ndarray, settings: Settings) -> Result:
-    """Start with equal hyperedge weights, and with P as the inverse of `freedom`."""
-    n, engine = X.shape[0], geometry.engine
-    graph = hypergraph(geometry.hyperedges(_radii(geometry.points, settings, engine)), engine)
-    weights, alpha = _even_weights(graph), 0.0
-    norms, inner_objective = np.zeros(len(freedom)), []
-    objective: list[float] = []
-    while True:
+def solve(X: Centred, metacells: Metacells, narrow: Narrow, settings: Settings) -> Result:
+    """The metacells are the first hyperedges."""
+    K, d, c, beta = gram_of(X), X.shape[1], settings.n_components, settings.beta
+    pencil = pencil_of(K, Gram(metacells.between, metacells.between), X.dtype)
+    S = pencil.lowest(np.ones(d), beta, c)[0]
+    delta = settings.delta(S)
+    for _ in range(STEPS_AT_THE_START - 1):
+        S = pencil.lowest(floored_freedom(softened(S, delta)), beta, c)[0]
+    path = [_scores(S, K, settings)]
+
+    kept = settings.finalists(path[-1])
+    K, S = K.columns(kept), S[kept]
+    X, Z, _, input_rows, first, search = narrow(X.columns(kept), S)
+    objective, inner_objective = list[float](), []
+    while not (converged := settings.is_over(path, len(objective))) and len(objective) < settings.max_iter:
         announce(f"solve: round {len(objective) + 1}")
-        pencil.use(HypergraphLaplacian(graph, weights))
-        previous = norms
+        if (is_rebuilt := len(objective) in settings.rebuild_at) or not objective:
+            Z = X.times(S) if objective else Z
+            graph = weighted_hypergraph(search(Z) if is_rebuilt else first(), Z, settings)
+            pencil = pencil_of(K, gram_through(graph.M, X, is_squared=True), X.dtype)
         for _ in range(settings.inner_iter):
-            S, roughness = pencil.lowest(freedom, settings.beta, settings.n_components)
-            norms = row_norms(S)
-            freedom = floored_freedom(norms)
-            inner_objective.append(roughness + settings.beta * norms.sum())
-        objective.append(inner_objective[-1] + alpha * engine.sum(np.vdot, weights, weights))
-        converged = len(objective) > 1 and has_settled(previous, norms, settings.tol)
-        if converged or len(objective) == settings.max_iter:
-            break
-        Z = X.times(S)
-        members = neighbor_hyperedges(geometry.search(Z, geometry.n_neighbors), _radii(Z, settings, engine))
-        graph = hypergraph(members, engine)
-        weights, alpha = update_weights(graph, Z, settings)
-        if len(objective) == 1:  # the first round had no alpha to price its equal weights by
-            objective[0] += alpha / n
+            S, roughness = pencil.lowest(floored_freedom(softened(S, delta)), beta, c)
+            inner_objective.append(roughness + beta * softened(S, delta).sum())
+        objective.append(inner_objective[-1] + graph.penalty)
+        path.append(spread(_scores(S, K, settings), kept, d))
     return Result(
-        raw_scores=norms,
+        raw_scores=path[-1],
+        path=np.array(path),
         objective=np.array(objective),
         converged=converged,
-        S=S,
-        weights=weights,
-        singletons=engine.sum(np.count_nonzero, graph.sizes == 1) / n,
+        S=spread(S, kept, d),
+        weights=graph.weights,
+        input_rows=input_rows,
+        singletons=graph.singletons,
         inner_objective=np.reshape(inner_objective, (len(objective), -1)),
     )
 
 
-def update_weights(graph: Hypergraph, Z: Tall, settings: Settings) -> tuple[Tall, float]:
-    """Minimise alpha ||w||^2 - w'q with the degrees held, for the alpha at which m hyperedges keep weight.
+def weighted_hypergraph(geometry: Geometry, Z: Tall, settings: Settings) -> Hypergraph:
+    """The weights are chosen under the degrees that equal ones give.
+
+    Under the last weights' degrees, a hyperedge that lost weight would lower its samples' degrees, look farther from
+    the centre for it, and win the weight back: with repeated rebuilds the rounds would oscillate.
+    """
+    engine, n = geometry.engine, Z.shape[0]
+    radii = None if settings.radius is None else settings.radius * mean_distances(geometry.points, engine)
+    build = partial(_edge_sums, Z.dtype)
+    M, n_singletons = geometry.operator(build, _even_weights(Z), radii)
+    weights, alpha = best_weights(engine.write(partial(_remoteness, n), M @ Z)[0], settings, engine)
+    penalty = alpha * engine.sum(np.vdot, weights, weights)
+    return Hypergraph(geometry.operator(build, weights, radii)[0], weights, penalty, n_singletons / n)
+
+
+def best_weights(q: Tall, settings: Settings, engine: Engine) -> tuple[Tall, float]:
+    """Minimise alpha ||w||^2 - w'q, for the alpha at which m hyperedges keep weight.
 
     The minimum is (q - t)+ / (2 alpha), where t is the largest q without weight. Return it and alpha.
-    The degrees are those of equal weights. Under the last round's, a hyperedge that lost weight would lower its
-    samples' degrees, look more coherent for it, and win the weight back: the rounds would oscillate.
     """
-    engine, n = graph.engine, Z.shape[0]
-    q = engine.stored(HypergraphLaplacian(graph, _even_weights(graph)).coherence(Z))
+    n = q.shape[0]
     cut = n - 1 - min(max(1, round(settings.kept_edges * n)), n - 1)
     threshold, highest = np.partition(engine.gather(q), [cut, -1])[[cut, -1]].tolist()
     margins = tall.mapped(partial(_margins, threshold, highest), q, like=np.empty(0))
     if (alpha := float(engine.sum(np.sum, margins)) / 2) <= 1e-9 * highest:  # all tie
-        return _even_weights(graph), 0.0
-    return engine.stored((1 - settings.weight_floor) * margins / (2 * alpha) + settings.weight_floor / n), alpha
+        return _even_weights(q), 0.0
+    return tall.mapped(partial(_floored, settings.weight_floor, n, alpha), margins), alpha
 
 
-def _even_weights(graph: Hypergraph) -> Tall:
-    return 0 * graph.sizes + 1 / graph.sizes.shape[0]
+def _scores(S: np.ndarray, K: Gram, settings: Settings) -> np.ndarray:
+    return row_norms(S) * (np.sqrt(K.diagonal()) if settings.is_by_contribution else 1)
+
+
+def _edge_sums(dtype: np.dtype, geometry: Geometry, weights: Tall, radii: Tall) -> Built:
+    """Its total is the number of singletons."""
+    members, engine = geometry.hyperedges(radii), geometry.engine
+    transpose = edge_sums(tall.astype(members, dtype), weights, engine)
+    return Built(transposed(transpose, engine), engine.sum(np.count_nonzero, degrees(members) == 1), transpose)
+
+
+def _remoteness(n: int, sums: np.ndarray) -> tuple[np.ndarray, int]:
+    """Take MZ at equal weights. Return q: how far each hyperedge lies from the centre, so that w'q = ||MZ||^2."""
+    return n * np.einsum("ij,ij->i", sums, sums), 0
+
+
+def _even_weights(like: Tall) -> Tall:
+    return tall.mapped(
+        partial(np.full_like, fill_value=1 / like.shape[0], dtype=float), tall.row_numbers(like), like=np.empty(0)
+    )
 
 
 def _margins(threshold: float, highest: float, q: np.ndarray) -> np.ndarray:
@@ -123,5 +152,5 @@ def _margins(threshold: float, highest: float, q: np.ndarray) -> np.ndarray:
     return np.where(margins < 1e-9 * (highest - threshold), 0, margins)
 
 
-def _radii(points: Tall, settings: Settings, engine: Engine) -> Tall:
-    return None if settings.radius is None else settings.radius * mean_distances(points, engine)
+def _floored(floor: float, n: int, alpha: float, margins: np.ndarray) -> np.ndarray:
+    return (1 - floor) * margins / (2 * alpha) + floor / n

@@ -12,8 +12,8 @@ import numpy as np
 
 from ufs_scale._progress import announce
 from ufs_scale.blocked.centred import Centred
-from ufs_scale.graph.affinity import adaptive_graph, laplacian
-from ufs_scale.graph.geometry import Geometry
+from ufs_scale.graph.affinity import laplacian
+from ufs_scale.graph.geometry import Geometry, Search
 from ufs_scale.solvers.quadratic import Quadratic
 from ufs_scale.solvers.steps import Coefficients, floored_freedom, has_settled, row_norms
 
@@ -29,10 +29,10 @@ class Settings:
     tol: float
 
 
-def solve(X: Centred, geometry: Geometry, W: np.ndarray, settings: Settings) -> Coefficients:
+def solve(X: Centred, geometry: Geometry, search: Search, W: np.ndarray, settings: Settings) -> Coefficients:
     """Start from a W with orthonormal columns."""
     Z, norms = X.matmul(W), row_norms(W)
-    S, graph_penalty = geometry.adaptive(float(np.square(Z).sum(dtype=np.float64)))
+    S, graph_penalty = geometry.stretched(float(np.square(Z).sum(dtype=np.float64))).adaptive()
     objective: list[float] = []
     while True:
         announce(f"solve: round {len(objective) + 1}")
@@ -47,4 +47,4 @@ def solve(X: Centred, geometry: Geometry, W: np.ndarray, settings: Settings) -> 
         converged = len(objective) > 1 and has_settled(previous, norms, settings.tol)
         if converged or len(objective) == settings.max_iter:
             return Coefficients(raw_scores=norms, objective=np.array(objective), converged=converged, W=W)
-        S, graph_penalty = adaptive_graph(geometry.search(Z := X.matmul(W), geometry.n_neighbors + 1))
+        S, graph_penalty = search(Z := X.matmul(W)).adaptive()

@@ -1,4 +1,4 @@
-"""The latent representation H >= 0 of URLUFS and LRLMR, in  ||C(F - H)||^2 + alpha ||A - HH'||^2  for a centred F."""
+"""The latent representation H >= 0 of LRLMR, in  ||C(F - H)||^2 + alpha ||A - HH'||^2  for a centred F."""
 
 from functools import partial
 from typing import NamedTuple

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,10 @@ from ufs_scale.blocked import tall
 from ufs_scale.blocked.centred import Centred
 from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.geometry import Geometry
+from ufs_scale.graph.geometry import Geometry, Search
 from ufs_scale.graph.neighbors import Neighbors
+from ufs_scale.graph.recall import Check
+from ufs_scale.graph.regions import are_many
 from ufs_scale.graph.search import NeighborSearch
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.preprocess.candidates import Request, best_candidates, varying_features
@@ -20,29 +23,55 @@ from ufs_scale.preprocess.census import warn_of
 from ufs_scale.preprocess.run import Run
 from ufs_scale.preprocess.samples import Given, Reading, Samples, usable_samples
 from ufs_scale.preprocess.screen import Screen
+from ufs_scale.solvers.ordering import by_region
 from ufs_scale.solvers.structure import USUAL_WIDTH, Structure, plain_structure, widened
-from ufs_scale.solvers.working_set import Layout, WorkingSet, working_set
+from ufs_scale.solvers.working_set import WorkingSet, block_height, working_set
 
 _TINY_ENTRIES = 500_000
 """A working set this small is held in float64, which costs nothing and steadies near-singular systems."""
-_OF_A_PROGRAMME, _MARKS_A_POPULATION = 0.06, 4.0
-"""A rare population's markers move together in the groups that hold its strays, and are still no programme."""
 
 
 class Needs(NamedTuple):
     """What a method wants prepared."""
 
-    layout: Layout = "input order"
+    is_stored: bool = True
+    """Whether the candidates are read in many passes."""
+    has_regions: bool = False
     is_widened: bool = False
     """Whether the solver takes as many components as there are populations."""
+    n_clusters: int = 0
+    """As the user set it. The solver's start needs several metacells for each."""
     finds_populations: bool = False
     """Whether they are searched for in any case."""
+
+
+class Metacells(NamedTuple):
+    of_samples: Tall
+    sizes: np.ndarray
+    between: np.ndarray
+    """A row each: its mean of X, times the root of its size. So this is MX, for an M with orthonormal rows."""
+
+
+class Finalists(NamedTuple):
+    """Some of the candidates, and what lies in the same blocks."""
+
+    X: Centred
+    Z: Tall
+    metacells: Tall
+    input_rows: Tall
+    """Where each sample came from, if they are ordered by region."""
+    first: Callable[[], Geometry]
+    """Gives the geometry of the embedding, or the user's."""
+    search: Search
+
+
+Narrow = Callable[[Centred, np.ndarray], Finalists]
 
 
 class _FirstSearch(NamedTuple):
     indices: Tall
     squared_distances: Tall
-    recalls: np.ndarray
+    checks: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -92,13 +121,39 @@ class Problem:
     def geometry(self, n_neighbors: int, on_driver: bool = False) -> Geometry:
         """Search the embedding, unless the user gave a graph of these samples."""
         engine, points, graph = self.engine.uncounted(), self.rows.points, self.samples.given.graph
-        if graph is None or graph.shape[0] != self.shape[0]:
-            links = self._first_search(n_neighbors + 1)
-            links = Neighbors(*(engine.gather(part) if on_driver else engine.beside(part, points) for part in links))
-        else:
+        if graph is not None and graph.shape[0] == self.shape[0]:
             order = engine.gather(self.rows.input_rows)
             links = graph if on_driver else engine.beside(graph if order is None else graph[order][:, order], points)
-        return Geometry(engine.gather(points) if on_driver else points, links, n_neighbors, self._search, engine)
+            return Geometry(engine.gather(points) if on_driver else points, links, n_neighbors, engine)
+        links = self._first_search(n_neighbors + 1)
+        links = Neighbors(*(engine.gather(part) if on_driver else engine.beside(part, points) for part in links))
+        is_regional = self._stays_in_regions(points, n_neighbors + 1) and not on_driver
+        return Geometry(engine.gather(points) if on_driver else points, links, n_neighbors, engine, is_regional)
+
+    def in_subspace(self, n_neighbors: int, points: Tall) -> Geometry:
+        """Search among the same samples where a solver has put them."""
+        with nullcontext() if self.key is None else self.run.timed("rebuild", quiet=True):
+            links = self._neighbors(self.search, points, n_neighbors + 1)
+        is_regional = self._stays_in_regions(points, n_neighbors + 1)
+        return Geometry(points, links, n_neighbors, self.engine.uncounted(), is_regional)
+
+    def finalists(self, n_neighbors: int, X: Centred, factor: np.ndarray) -> Finalists:
+        """Take some columns of `matrix`. Unless they are one block, store them by their regions in X @ factor."""
+        Z, rows, height = X.times(factor), self.rows, block_height(self.structure, self.candidates)
+        if X.shape[0] > height or are_many(X.shape[0]):
+            with self.run.timed("order", quiet=True):
+                others = rows.batch, rows.points, rows.metacells
+                values, Z, *others_in_order = by_region(X.values, Z, others, height, self.engine)
+            rows = WorkingSet(values, *others_in_order)
+            X = replace(X, values=rows.values, batch=rows.batch)
+        ordered = replace(self, rows=rows)
+        searches = partial(ordered.geometry, n_neighbors), partial(ordered.in_subspace, n_neighbors)
+        return Finalists(X, Z, rows.metacells, rows.input_rows, *searches)
+
+    def metacells(self, X: Centred) -> Metacells:
+        """Take what `matrix` returned."""
+        between = self.screen.between_for(self.candidates) * (np.sqrt(self.shape[0]) * X.scale)
+        return Metacells(self.rows.metacells, self.screen.sizes, between)
 
     def auto_clusters(self, setting: int | str, extra: int = 0) -> int:
         """Resolve "auto" to the number of principal components above noise, at most the width (dense data: 10)."""
@@ -108,15 +163,18 @@ class Problem:
         most = width if self.screen.is_count_like or width > USUAL_WIDTH else 10
         return int(np.clip(self.screen.n_signals + extra, 2, most))
 
-    def in_blocks(self, values: np.ndarray) -> Tall:
+    def n_finalists(self, setting: int | str | None) -> int:
+        return max(500, self.request.n_selected + 200) if isinstance(setting, str) else setting or len(self.candidates)
+
+    def _in_blocks(self, values: np.ndarray) -> Tall:
         """Take a row a sample in the input's order, and put them in the working set's order and blocks."""
         order = self.engine.uncounted().gather(self.rows.input_rows)
         return self.engine.uncounted().beside(values if order is None else values[order], self.rows.values)
 
-    def for_every_row(self, array: Tall, fill: float = 0) -> np.ndarray:
+    def for_every_row(self, array: Tall, fill: float = 0, input_rows: Tall = None) -> np.ndarray:
         """Gather a result with a row a sample, in the input's order and with the rows that were left out."""
-        values, order = map(self.engine.uncounted().gather, (array, self.rows.input_rows))
-        if order is not None and tall.is_chunked(array):
+        values, order = map(self.engine.uncounted().gather, (array, input_rows))
+        if order is not None:
             values[order] = values.copy()
         return self.samples.for_every_row(values, fill)
 
@@ -124,39 +182,38 @@ class Problem:
         variance, share = self.screen.moments.within_batches[self.candidates], self.screen.scores[self.candidates]
         if scaling != "signal":
             return np.ones(len(variance)) if scaling is None else 1 / np.sqrt(variance)
-        if found := self.structure.populations:
-            # What varies inside many populations tells none of them apart.
-            is_programme = found.is_programme & (found.standing_out <= _MARKS_A_POPULATION)
-            share = share * np.where(is_programme[self.candidates], _OF_A_PROGRAMME, 1)
+        if not self.screen.is_count_like:
+            return np.maximum(share, 1e-4) ** 0.5 / variance**0.25
         # From 30 genes to 300, a gene's noise comes to matter more to a panel than its signal does.
-        crowding = np.log10(np.clip(panel_size / 30, 1, 10)) if self.screen.is_count_like else 0
-        return np.maximum(share, 1e-4) ** (0.5 + crowding / 2) / variance ** (0.25 + crowding / 2)
+        crowding = np.log10(np.clip(panel_size / 30, 1, 10)) / 2
+        return np.maximum(share, 1e-4) ** (0.5 + crowding) / variance ** (0.1 + crowding)
 
     def _first_search(self, k: int) -> Neighbors:
-        if self.key is None:
+        if self.key is None or self.rows.input_rows is not None:  # no other fit has these rows
             return self._neighbors(self.search, self.rows.points, k)
         search = NeighborSearch(self.search.method, self.search.seed)
 
         def compute() -> _FirstSearch:
-            return _FirstSearch(*self._neighbors(search, self.rows.points, k), np.array(search.recalls))
+            return _FirstSearch(*self._neighbors(search, self.rows.points, k), np.array(search.checks))
 
         key = self.run.key(self.key, k, ("shards", search.seed) if search.is_approximate(self.shape[0]) else None)
         found = self.run.stage("graph", key, _FirstSearch, compute)
-        self.search.recalls.extend(found.recalls)
+        self.search.checks.extend(map(Check._make, found.checks.tolist()))
         return Neighbors(found.indices, found.squared_distances)
 
-    def _search(self, points: Tall, k: int) -> Neighbors:
-        with nullcontext() if self.key is None else self.run.timed("rebuild", quiet=True):
-            return self._neighbors(self.search, points, k)
+    def _stays_in_regions(self, points: Tall, k: int) -> bool:
+        return self.rows.input_rows is not None and self.search.stays_in_regions(points, k)
 
     def _neighbors(self, search: NeighborSearch, points: Tall, k: int) -> Neighbors:
         engine = self.engine.uncounted()
+        if self._stays_in_regions(points, k):
+            return search.in_regions(points, k, engine)
         if self.rows.input_rows is None or search.is_approximate(self.shape[0]):
             return search(points, k, engine)
         # Among equally distant samples, an exact search takes the first in the input.
         places = np.argsort(engine.gather(self.rows.input_rows)).astype(np.int32)
         indices, distances = search(engine.gather(points)[places], k, engine)
-        return Neighbors(self.in_blocks(places[indices]), self.in_blocks(distances))
+        return Neighbors(self._in_blocks(places[indices]), self._in_blocks(distances))
 
 
 def prepare(
@@ -172,10 +229,12 @@ def prepare(
     """Run every stage before the solver. `n_candidates` takes how many features vary, and whether they are counts."""
     samples = usable_samples(run, matrix, given, reading)
     warn_of(samples.census)
-    structure = widened(samples, reading, request.n_selected) if needs.is_widened else plain_structure(samples)
-    del samples  # a balanced pilot replaces the first
-    screen, found = structure.screened.screen, structure.populations
+    if needs.is_widened:
+        structure = widened(samples, reading.seed, request.n_selected, needs.n_clusters)
+    else:
+        structure = plain_structure(samples)
+    screen = structure.screened.screen
     count = n_candidates(len(varying_features(screen, request)), screen.is_count_like)
-    candidates = best_candidates(screen, found.standing_out if found else None, request, count)
-    rows, key = working_set(structure, candidates, needs.layout if candidates.size else "unstored")
-    return Problem(structure, request, candidates, rows, run.engine, search, key)
+    candidates = best_candidates(screen, structure.standing_out, request, count)
+    rows = working_set(structure, candidates, needs.is_stored and candidates.size > 0)
+    return Problem(structure, request, candidates, rows, run.engine, search, structure.key)

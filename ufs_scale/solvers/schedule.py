@@ -1,4 +1,4 @@
-"""The one schedule of the iterative methods: solve on the pilot, then go on over all samples until they agree."""
+"""The schedule of the comparison methods that iterate: solve on the pilot, then go on over all samples."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -14,8 +14,8 @@ from scipy.sparse.csgraph import connected_components
 
 from ufs_scale._progress import announce
 from ufs_scale.blocked.centred import Centred
-from ufs_scale.graph.affinity import adaptive_graph, inverse_root, laplacian, symmetrised
-from ufs_scale.graph.geometry import Geometry
+from ufs_scale.graph.affinity import inverse_root, laplacian, symmetrised
+from ufs_scale.graph.geometry import Geometry, Search
 from ufs_scale.graph.spectral import spectrum
 from ufs_scale.solvers.orthogonal import SLOW_APPROACH, Projection, iteration
 from ufs_scale.solvers.quadratic import Quadratic
@@ -41,10 +41,12 @@ class Result(Projection):
     lam: float
 
 
-def solve(X: Centred, geometry: Geometry, freedom: np.ndarray, settings: Settings, min_iter: int = 0) -> Result:
+def solve(
+    X: Centred, geometry: Geometry, search: Search, freedom: np.ndarray, settings: Settings, min_iter: int = 0
+) -> Result:
     """With `min_iter`, lambda comes from a pilot, and S is held after that many rounds."""
     c, lam, n_halvings = settings.n_clusters, settings.lam, 0
-    S, graph_penalty = geometry.adaptive(settings.n_components)
+    S, graph_penalty = geometry.stretched(settings.n_components).adaptive()
     F, norms = np.zeros((X.shape[0], 0)), np.zeros(len(freedom))
     peaks, objective = np.zeros(len(freedom)), list[float]()
     is_held = False
@@ -72,7 +74,7 @@ def solve(X: Centred, geometry: Geometry, freedom: np.ndarray, settings: Setting
             F = spectrum(graph, c).vectors * inverse_root(graph.sum(axis=1))[:, None]
             lam *= 2 if n_found < c else 1
         points = np.hstack([X.matmul(W), np.sqrt(lam) * F], dtype=X.dtype)
-        S, graph_penalty = adaptive_graph(geometry.search(points, geometry.n_neighbors + 1))
+        S, graph_penalty = search(points).adaptive()
     return Result(
         raw_scores=norms,
         objective=np.array(objective),

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ufs_scale.graph.recall import Check
+
 _ROWS_A_SUM = 16_384
 _NORM_FLOOR = 1e-8
 
@@ -17,8 +19,8 @@ class Solution:
     converged: bool = True
     merit: np.ndarray | None = None
     """What to rank by, if not the raw scores. Higher is better, and only what the solver kept is positive."""
-    recall: float | None = None
-    """The lowest of the fit's approximate searches."""
+    check: Check | None = None
+    """The worst of the fit's approximate searches."""
     breakdowns: np.ndarray | None = None
     """Sentences on what went wrong in a model that was run as printed."""
 

@@ -1,90 +1,87 @@
-"""What the papers' and the comparison methods start from: an embedding and the screen, as wide as the data needs."""
+"""What the papers' and the comparison methods start from: an embedding, metacells, and their sums over all samples."""
 
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ufs_scale.blocked import kernels
+from ufs_scale.blocked import tall
 from ufs_scale.blocked.kernels import Block
+from ufs_scale.blocked.tall import Tall
 from ufs_scale.populations import search
 from ufs_scale.populations.cells import CountSpace
-from ufs_scale.populations.routing import Routes
-from ufs_scale.populations.sampling import balanced_chances
-from ufs_scale.preprocess.embed import N_DIMENSIONS
+from ufs_scale.populations.views import View
+from ufs_scale.preprocess.embed import N_DIMENSIONS, scale_of_values
 from ufs_scale.preprocess.geometry import given_points
 from ufs_scale.preprocess.pilot_embedding import embedding_of, pilot_points
-from ufs_scale.preprocess.samples import Reading, Samples, with_pilot
-from ufs_scale.preprocess.scan import Scan, redrawn
-from ufs_scale.preprocess.screen import USUAL_METACELLS, Screened, metacell_centres, screen
+from ufs_scale.preprocess.samples import Samples
+from ufs_scale.preprocess.screen import USUAL_METACELLS, Reader, Screened, metacell_centres, screen_block, screen_from
+from ufs_scale.summary.placing import count_space, embedded_counts, placed
 
 USUAL_WIDTH = N_DIMENSIONS - 10
-
 _MOST_WIDTH, _MOST_FACTOR_ENTRIES = 128, 25_000_000
 _SMALLEST_WIDE_PANEL = 50
 """A smaller panel cannot hold more components, and trying costs it the main ones."""
-_WELL_SEEN = 100
-"""A pilot with this many cells of each population needs no balancing."""
 _COARSE = 0.5
 """The resolution of the search. Finer populations would widen the solvers beyond what helps them."""
-
-
-class Labelled(NamedTuple):
-    labels: np.ndarray
-    """Each sample's population."""
-    standing_out: np.ndarray
-    is_programme: np.ndarray
+_METACELLS_A_CLUSTER = 3
 
 
 class Structure(NamedTuple):
     samples: Samples
     screened: Screened
     key: str
+    width: int = USUAL_WIDTH
+    """The most clusters or components that a solver takes unasked."""
+    standing_out: np.ndarray | None = None
+    """How far each feature does in some population."""
+
+
+class _Learned(NamedTuple):
+    """What a sample that holds the rare cells says."""
+
+    view: View
+    centres: np.ndarray
+    n_signals: int
     width: int
-    """The most clusters or components that a solver takes unasked. The embedding has ten more."""
-    populations: Labelled | None = None
-    chances: np.ndarray | None = None
-    """If the pilot is balanced over the populations: the chance of being in it, for a sample of each."""
+    standing_out: np.ndarray
 
 
-def plain_structure(samples: Samples, width: int = USUAL_WIDTH) -> Structure:
+def plain_structure(samples: Samples, n_clusters: int = 0) -> Structure:
+    """Go by the pilot's principal components, or by what the user gave."""
     run, given = samples.run, samples.given
-    projection, key = embedding_of(samples, width + 10)
+    projection, key = embedding_of(samples)
 
     def compute() -> Screened:
         points = given_points(given.embedding, given.graph)
-        centres = metacell_centres(pilot_points(samples, projection, points), most_metacells(width))
-        found = screen(samples.normalised(), samples.batch, points, projection, centres, run.engine)
-        if not samples.pilot_is_everything:
-            return found
-        gather = run.engine.uncounted().gather
-        return Screened(gather(found.points), gather(found.metacells), found.screen)
+        centres = metacell_centres(pilot_points(samples, projection, points), fewest=_METACELLS_A_CLUSTER * n_clusters)
+        reader = Reader(tall.unchanged, projection.place, projection.origin, len(projection.batch_means))
+        known = projection.mean_square_count, projection.n_signals
+        return _screened(samples, samples.normalised(), points, reader, centres, *known)
 
-    key = run.key(key, given.embedding, given.graph if given.embedding is None else None)
-    return Structure(samples, run.stage("screen", key, Screened, compute), key, width)
+    key = run.key(key, given.embedding, given.graph if given.embedding is None else None, n_clusters)
+    return Structure(samples, run.stage("screen", key, Screened, compute), key)
 
 
-def widened(samples: Samples, reading: Reading, n_selected: int) -> Structure:
-    """Give the solver as many components as there are populations, and a pilot that holds the rare ones."""
-    if samples.counting is None:
-        return plain_structure(samples)
-    plain = plain_structure(samples) if samples.pilot_is_everything else None
-    if plain and plain.screened.screen.n_signals <= USUAL_WIDTH:
-        return plain
-    run, n = samples.run, samples.shape[0]
-    key = run.key(samples.scan_key, samples.given.batch)
-    found = run.stage("populations", key, Labelled, partial(_labelled, samples, reading.seed))
-    sizes = kernels.group_sizes(found.labels)
-    width = int(np.clip(len(sizes), USUAL_WIDTH, widest(n) if n_selected >= _SMALLEST_WIDE_PANEL else USUAL_WIDTH))
-    if width == USUAL_WIDTH and (plain or sizes.min() * reading.pilot_size >= _WELL_SEEN * n):
-        return plain or plain_structure(samples)
-    chances = balanced_chances(sizes, reading.pilot_size).astype(np.float32)
-    key, pilot = run.key(key, "balanced"), samples.scan
-    if not plain:
-        redraw = partial(redrawn, pilot, samples.values, chances, found.labels, reading.seed, run.engine)
-        pilot = run.stage("balance", key, Scan, redraw)
-    balanced = plain_structure(with_pilot(samples, pilot, key, reading.robust), width)
-    return balanced._replace(populations=found, chances=chances)
+def widened(samples: Samples, seed: int, n_selected: int, n_clusters: int) -> Structure:
+    """Find metacells as a summary does, and give the solver as many components as there are populations.
+
+    The search for those stops once it has enough, and no cell is sorted into them.
+    """
+    space = None if samples.fence else count_space(samples)  # the search would see outliers as they are
+    if space is None:
+        return plain_structure(samples, n_clusters)
+    run, given, n_batches = samples.run, samples.given, int(samples.given.batch.max()) + 1
+    key = run.key(samples.scan_key, given.batch, given.allowed, n_clusters)
+    learned = run.stage("populations", key, _Learned, partial(_learned, samples, space, n_clusters, seed))
+
+    def compute() -> Screened:
+        origin, mean_square = scale_of_values(samples.normalised_pilot(), samples.scan.lowest < 0, run.engine.local())
+        reader = Reader(samples.normalization.normalised, partial(_placed, learned.view, space), origin, n_batches)
+        return _screened(samples, samples.values, None, reader, learned.centres, mean_square, learned.n_signals)
+
+    width = learned.width if n_selected >= _SMALLEST_WIDE_PANEL else USUAL_WIDTH
+    return Structure(samples, run.stage("screen", key, Screened, compute), key, width, learned.standing_out)
 
 
 def widest(n_samples: int) -> int:
@@ -96,18 +93,32 @@ def most_metacells(width: int) -> int:
     return max(USUAL_METACELLS, 4 * width)
 
 
-def _labelled(samples: Samples, seed: int) -> Labelled:
-    """Two passes, unless the pilot is every cell."""
-    assert samples.counting is not None
-    space, engine = CountSpace.fitted(samples.counting, samples.scan.pilot), samples.run.engine
+def _learned(samples: Samples, space: CountSpace, n_clusters: int, seed: int) -> _Learned:
+    """One pass, unless the pilot is every cell."""
     pilot, n_batches = space.cells(samples.scan.pilot, samples.pilot_batch), int(samples.given.batch.max()) + 1
-    _, leaves, routes, found = search.search(
-        pilot, samples.values, samples.batch, space, n_batches, _COARSE, seed, engine
-    )
-    if routes is not None and not samples.pilot_is_everything:
-        leaves = np.concatenate(engine.map(partial(_leaves, space, routes), samples.values, samples.batch))
-    return Labelled(found.of_leaves.astype(np.int16)[leaves], found.standing_out, found.is_programme)
+    arrays, engine, most_width = (samples.values, samples.batch), samples.run.engine, widest(samples.shape[0])
+    cells, _, _, found = search.search(pilot, *arrays, space, n_batches, _COARSE, seed, engine, 2 * most_width)
+    width = int(np.clip(found.of_leaves.max() + 1, USUAL_WIDTH, most_width))
+    view, points, n_signals = embedded_counts(cells, space, n_batches, samples.given.allowed, width + 10)
+    fewest = _METACELLS_A_CLUSTER * (n_clusters or min(width, n_signals))
+    return _Learned(view, metacell_centres(points, most_metacells(width), fewest), n_signals, width, found.standing_out)
 
 
-def _leaves(space: CountSpace, routes: Routes, block: Block, batch: np.ndarray) -> np.ndarray:
-    return routes.leaves(space.cells(block, batch), space).astype(np.int16)
+def _screened(
+    samples: Samples,
+    values: Tall,
+    points: np.ndarray | None,
+    reader: Reader,
+    centres: np.ndarray,
+    mean_square_count: float,
+    n_signals: int,
+) -> Screened:
+    """One pass, which also writes every sample's point and metacell."""
+    engine = samples.run.engine
+    *written, sums = engine.write(partial(screen_block, reader, centres), values, samples.batch, points)
+    every_point, metacells = map(engine.uncounted().gather, written) if samples.pilot_is_everything else written
+    return Screened(every_point, metacells, screen_from(sums, reader.origin, mean_square_count, n_signals))
+
+
+def _placed(view: View, space: CountSpace, block: Block, batch: np.ndarray) -> np.ndarray:
+    return placed(view, space.cells(block, batch), space)

@@ -1,11 +1,12 @@
-"""URLUFS by multiplicative updates, at two products with X and two with a graph an iteration.
+"""URLUFS: one step on H in each round over all samples, and many on V and G from that round's sums.
 
-    min ||C(XVG - H)||^2 + alpha ||A - HH'||^2 + beta tr(V'X'LXV) + sum_i eps_i ||s_i||^2
-        + lambda ||V||_21 + gamma ||V'V - I||^2          over V, G, H >= 0 and rows of S on the simplex
+    min ||C(XVG - H)||^2 + alpha ||A - HH'||^2 + beta tr(V'X'LXV) + sum_i eps_i ||s_i||^2 + gamma ||V'V - I||^2
+        + lambda sum_j sqrt(||v_j||^2 + delta^2) + mu (||H - H0||^2 + ||V - V0||^2)
 
-X is centred, so Z = XV is CXV. docs/methods/urlufs.md derives the updates.
+over V, G, H >= 0 and rows of S on the simplex. X is centred. docs/methods/urlufs.md derives the steps.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -15,146 +16,181 @@ import numpy as np
 from ufs_scale._progress import announce
 from ufs_scale.blocked import tall
 from ufs_scale.blocked.centred import Centred, CentredBlock, Operator
-from ufs_scale.blocked.passes import Engine
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.graph.affinity import AdaptiveGraph, adaptive_graph, degree_normalised, laplacian
-from ufs_scale.graph.geometry import Geometry
-from ufs_scale.graph.products import operator
-from ufs_scale.solvers.latent import FLOOR, LatentSums, latent_sums, terms_in_H, update_H
-from ufs_scale.solvers.steps import Solution, cross, has_settled, inner, negative, positive, row_freedom, row_norms
+from ufs_scale.graph.affinity import degree_normalised, laplacian
+from ufs_scale.graph.geometry import Built, Geometry
+from ufs_scale.solvers.grams import gram_of, gram_through
+from ufs_scale.solvers.problem import Metacells, Narrow
+from ufs_scale.solvers.settling import Schedule, Settled, spread
+from ufs_scale.solvers.steps import cross, inner, positive, row_norms
+from ufs_scale.solvers.urlufs_modules import Modules, ModuleTerms
+from ufs_scale.solvers.urlufs_start import Start
 
-MOST_HALVINGS = 12
+STEPS_AT_THE_START, STEPS_A_ROUND = 200, 100
 
 
-@dataclass(frozen=True)
-class Settings:
+@dataclass(frozen=True, kw_only=True)
+class Settings(Schedule):
     alpha: float
     beta: float
     lam: float
     gamma: float
+    mu: float
     eps: float | None
     width: float | None
-    max_iter: int
-    tol: float
-    min_iter: int = 1
-    rebuild_at: frozenset[int] = frozenset()
+    shares_search: bool
+    """Whether A, like S, links the neighbours in the learned subspace."""
 
     @property
     def ridge(self) -> float | None:
         return None if self.eps is None or self.beta == 0 else self.eps / self.beta
 
 
-class Factors(NamedTuple):
-    V: np.ndarray
-    G: np.ndarray
-    H: Tall
-
-
 @dataclass(frozen=True, kw_only=True)
-class Result(Solution):
+class Result(Settled):
     V: np.ndarray
     G: np.ndarray
     H: Tall
 
 
-class Sums(NamedTuple):
-    """All that reaches the driver of Z and H."""
+class Memberships(NamedTuple):
+    """H, and all that reaches the driver of it."""
 
-    ZZ: np.ndarray
-    ZH: np.ndarray
-    roughness: float
-    """tr(Z'LZ)."""
-    of_H: LatentSums
-
-
-def solve(X: Centred, geometry: Geometry, start: Factors, settings: Settings) -> Result:
-    engine, V, G = geometry.engine, start.V, start.G
-    affinity = tall.astype(degree_normalised(geometry.affinity(settings.width), engine), X.dtype)
-    A, squared_A = operator(affinity, engine), engine.sum(_squared_norm, affinity)
-    H, (Z, ZZ) = engine.stored(tall.astype(start.H, X.dtype)), X.write(partial(_product_and_gram, V))
-    L, graph_penalty = _laplacian(geometry.adaptive(np.trace(ZZ), settings.ridge), X.dtype, engine)
-    LZ, AH = engine.stored(L @ Z), engine.stored(A @ H)
-    sums, objective, converged = engine.sum(partial(sums_of, G), Z, LZ, H), [], False
-    for iteration in range(settings.max_iter):
-        if iteration in settings.rebuild_at:
-            neighbors = geometry.search(Z, geometry.n_neighbors + (settings.ridge is None))
-            L, graph_penalty = _laplacian(adaptive_graph(neighbors, settings.ridge, engine), X.dtype, engine)
-            LZ = engine.stored(L @ Z)
-        announce(f"solve: iteration {iteration + 1}")
-        previous = row_norms(V)
-        G = update_G(G, sums)
-        V, Z, LZ = update_V(X, L, V, G, Z, LZ, H, sums, settings)
-        Z, LZ, H, sums = engine.write(partial(_with_next_H, G, sums.of_H, settings.alpha), Z, LZ, H, AH)
-        AH, agreement = engine.write(_with_inner, A @ H, H)
-        in_H = terms_in_H(sums.of_H, squared_A, agreement, settings.alpha)
-        objective.append(in_H + settings.beta * (sums.roughness + graph_penalty) + _penalties(V, settings))
-        if converged := iteration + 1 >= settings.min_iter and has_settled(previous, row_norms(V), settings.tol):
-            break
-    return Result(raw_scores=row_norms(V), objective=np.array(objective), converged=converged, V=V, G=G, H=H)
+    H: Tall
+    AH: Tall
+    XH: np.ndarray
+    mean: np.ndarray
+    gram: np.ndarray
+    own_terms: float
+    """The part of the objective that holds H alone, without the constant alpha ||A||^2."""
 
 
-def update_G(G: np.ndarray, sums: Sums) -> np.ndarray:
-    M, N = sums.ZZ, sums.ZH
-    ratio = (positive(N) + negative(M) @ G) / (negative(N) + positive(M) @ G + FLOOR**2)
-    return np.maximum(G * np.sqrt(ratio), FLOOR)
+def solve(X: Centred, metacells: Metacells, narrow: Narrow, start: Start, settings: Settings) -> Result:
+    K, d, delta = gram_of(X), X.shape[1], settings.delta(start.V)
+    XH = metacells.between.T @ (np.sqrt(metacells.sizes)[:, None] * start.H)
+    terms = ModuleTerms(K, None, XH, start.V, settings.mu, 0.0, settings.lam, settings.gamma, delta)
+    modules = terms.descend(Modules(start.V, start.G), STEPS_AT_THE_START)
+    path = [_scores(each, terms, settings) for each in (Modules(start.V, start.G), modules)]
+
+    kept = settings.finalists(path[-1])
+    modules = modules._replace(V=modules.V[kept])
+    X, Z, of_samples, input_rows, first, search = narrow(X.columns(kept), modules.V)
+    terms = terms._replace(K=K.columns(kept), XH=XH[kept], V0=start.V[kept], beta=settings.beta)
+    geometry = search(Z) if settings.shares_search else first()
+    A, squared_A = geometry.operator(partial(_affinity, settings.width, X.dtype))
+    step_H = partial(next_memberships, X, A, start.H.astype(X.dtype), of_samples, settings)
+    memberships, length = step_H(None, np.zeros_like(terms.XH), 0.0), 1.5 / (1 + settings.mu + 5 * settings.alpha)
+
+    objective: list[float] = []
+    while not (converged := settings.is_over(path, len(objective))) and len(objective) < settings.max_iter:
+        announce(f"solve: round {len(objective) + 1}")
+        if not objective or len(objective) in settings.rebuild_at:
+            if not settings.rebuild_at:
+                geometry = geometry.stretched(float(np.vdot(modules.V, terms.K @ modules.V)))
+            elif objective or not settings.shares_search:
+                geometry = search(X.times(modules.V) if objective else Z)
+            L, graph_penalty = geometry.operator(partial(_laplacian, settings.ridge, X.dtype))
+            terms = terms._replace(rough=gram_through(L, X))
+        memberships, length = _lowered(step_H, memberships, modules.V @ modules.G, length)
+        terms = terms._replace(XH=memberships.XH)
+        modules = terms.descend(modules, STEPS_A_ROUND)
+        constants = settings.alpha * squared_A + settings.beta * graph_penalty
+        objective.append(terms.value(modules) + memberships.own_terms + constants)
+        path.append(spread(_scores(modules, terms, settings), kept, d))
+    return Result(
+        raw_scores=path[-1],
+        path=np.array(path),
+        objective=np.array(objective),
+        converged=converged,
+        V=spread(modules.V, kept, d),
+        G=modules.G,
+        H=memberships.H,
+        input_rows=input_rows,
+    )
 
 
-def update_V(
-    X: Centred, L: Operator, V: np.ndarray, G: np.ndarray, Z: Tall, LZ: Tall, H: Tall, sums: Sums, settings: Settings
-) -> tuple[np.ndarray, Tall, Tall]:
-    """Return V, and the Z and LZ that go with it."""
-    beta, lam, gamma = settings.beta, settings.lam, settings.gamma
-    push, pull = np.hsplit(X.sum(partial(_push_and_pull, G, beta, sums.of_H.mean), Z, LZ, H), [V.shape[1]])
-    pull = pull @ G.T
-    up = positive(pull) + negative(push) + 2 * gamma * V
-    down = negative(pull) + positive(push) + lam * V / row_freedom(row_norms(V))[:, None] + 2 * gamma * V @ (V.T @ V)
-    step = np.maximum(V * np.sqrt(up / (down + FLOOR**2)), FLOOR) - V
-
-    # Along the step the two quadratic terms are a parabola, so backtracking costs no further pass.
-    moved, gram = X.write(partial(_product_and_gram, step))
-    L_moved, roughness = X.engine.uncounted().write(_with_inner, L @ moved, moved)
-    slope, curvature = 2 * np.vdot(step, push - pull), np.vdot(gram, G @ G.T) + beta * roughness
-    for length in (0.5**halvings for halvings in range(MOST_HALVINGS)):
-        if length * slope + length**2 * curvature + _penalties(V + length * step, settings) <= _penalties(V, settings):
-            return V + length * step, Z + length * moved, LZ + length * L_moved
-    return V, Z, LZ
-
-
-def sums_of(G: np.ndarray, Z: np.ndarray, LZ: np.ndarray, H: np.ndarray) -> Sums:
-    """Z's columns sum to zero, so Z'H is Z'CH."""
-    return Sums(cross(Z, Z), cross(Z, H), inner(Z, LZ), latent_sums(H, Z @ G.astype(Z.dtype)))
+def next_memberships(
+    X: Centred,
+    A: Operator,
+    anchors: np.ndarray,
+    metacells: Tall,
+    settings: Settings,
+    last: Memberships | None,
+    VG: np.ndarray,
+    length: float,
+) -> Memberships:
+    """Take a projected gradient step or, from nothing, the anchors. One pass, and one product with A."""
+    if last is None:
+        H, sums = X.write(partial(_first_H, anchors), metacells)
+    else:
+        step = partial(_next_H, anchors, VG, last.mean, last.gram, settings.alpha, settings.mu, length)
+        H, sums = X.write(step, metacells, last.H, last.AH)
+    (XH, total, gram, strayed), n = sums, X.shape[0]
+    AH, agreement = X.engine.uncounted().write(_with_inner, A @ H, H)
+    scatter, misfit = np.trace(gram) - total @ total / n, np.square(gram).sum() - 2 * agreement
+    return Memberships(H, AH, XH, total / n, gram, float(scatter + settings.alpha * misfit + settings.mu * strayed))
 
 
-def _push_and_pull(
-    G: np.ndarray, beta: float, mean: np.ndarray, X: CentredBlock, Z: np.ndarray, LZ: np.ndarray, H: np.ndarray
-) -> np.ndarray:
-    """Half the gradient of the two quadratic terms is push - pull G'. One pass gives both."""
-    return X.rmatmul(np.hstack([Z @ (G @ G.T).astype(Z.dtype) + beta * LZ, H - mean.astype(H.dtype)]))
+def _lowered(
+    step_H: Callable[..., Memberships], last: Memberships, VG: np.ndarray, length: float
+) -> tuple[Memberships, float]:
+    """Halve the step until the objective does not rise by more than rounding. Also return that length."""
+    slack = 100 * np.finfo(last.H.dtype).eps * (abs(last.own_terms) + np.trace(last.gram))
+    while True:
+        moved = step_H(last, VG, length)
+        if not moved.own_terms - last.own_terms - 2 * np.vdot(moved.XH - last.XH, VG) > slack:
+            return moved, length
+        length /= 2
 
 
-def _with_next_H(
-    G: np.ndarray, of_H: LatentSums, alpha: float, Z: np.ndarray, LZ: np.ndarray, H: np.ndarray, AH: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Sums]:
-    H = update_H(H, Z @ G.astype(Z.dtype), AH, of_H, alpha)
-    return Z, LZ, H, sums_of(G, Z, LZ, H)
+def _scores(modules: Modules, terms: ModuleTerms, settings: Settings) -> np.ndarray:
+    if not settings.is_by_contribution:
+        return row_norms(modules.V)
+    return row_norms(modules.V @ modules.G) * np.sqrt(terms.K.diagonal())
 
 
-def _product_and_gram(V: np.ndarray, X: CentredBlock) -> tuple[np.ndarray, np.ndarray]:
-    return (Z := X.matmul(V)), cross(Z, Z)
+def _first_H(anchors: np.ndarray, X: CentredBlock, metacells: np.ndarray) -> tuple[np.ndarray, tuple]:
+    return _with_sums(X, anchors[metacells], anchors[metacells])
+
+
+def _next_H(
+    anchors: np.ndarray,
+    VG: np.ndarray,
+    mean: np.ndarray,
+    gram: np.ndarray,
+    alpha: float,
+    mu: float,
+    length: float,
+    X: CentredBlock,
+    metacells: np.ndarray,
+    H: np.ndarray,
+    AH: np.ndarray,
+) -> tuple[np.ndarray, tuple]:
+    own = anchors[metacells]
+    half_gradient = H @ ((1 + mu) * np.eye(len(gram)) + 2 * alpha * gram).astype(H.dtype)
+    half_gradient -= X.matmul(VG) + mean.astype(H.dtype) + 2 * alpha * AH + mu * own
+    return _with_sums(X, positive(H - length * half_gradient), own)
+
+
+def _with_sums(X: CentredBlock, H: np.ndarray, anchors: np.ndarray) -> tuple[np.ndarray, tuple]:
+    return H, (X.rmatmul(H), H.sum(axis=0, dtype=np.float64), cross(H, H), inner(gap := H - anchors, gap))
 
 
 def _with_inner(product: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, float]:
     return product, inner(factor, product)
 
 
+def _affinity(width: float | None, dtype: np.dtype, geometry: Geometry) -> Built:
+    """Its total is ||A||^2."""
+    A = tall.astype(degree_normalised(geometry.affinity(width), geometry.engine), dtype)
+    return Built(A, geometry.engine.sum(_squared_norm, A))
+
+
+def _laplacian(ridge: float | None, dtype: np.dtype, geometry: Geometry) -> Built:
+    """Its total is the penalty on S."""
+    S, penalty = geometry.adaptive(ridge)
+    return Built(laplacian(tall.astype(S, dtype), geometry.engine), penalty)
+
+
 def _squared_norm(rows: Tall) -> float:
     return float(np.square(rows.data).sum(dtype=np.float64))
-
-
-def _penalties(V: np.ndarray, settings: Settings) -> float:
-    overlap = V.T @ V - np.eye(V.shape[1])
-    return float(settings.lam * row_norms(V).sum() + settings.gamma * np.square(overlap).sum())
-
-
-def _laplacian(graph: AdaptiveGraph, dtype: np.dtype, engine: Engine) -> tuple[Operator, float]:
-    return operator(laplacian(tall.astype(graph.weights, dtype), engine), engine), graph.penalty

@@ -31,12 +31,18 @@ class Placing(NamedTuple):
     """These three are for an embedding that is known before the search."""
 
 
+def count_space(samples: Samples) -> CountSpace | None:
+    """Return None unless the samples can be searched as counts."""
+    pilot, counting = samples.scan.pilot, samples.counting
+    if counting is None or min(pilot.shape) < _FEWEST_FOR_DEPTH or not kernels.stored_values(pilot).any():
+        return None
+    return CountSpace.fitted(counting, pilot)
+
+
 def placing_of(samples: Samples, in_counts: bool) -> Placing:
     """Counts are searched as they are. Anything else is searched in the user's embedding, or in the pilot's."""
-    pilot, counting = samples.scan.pilot, samples.counting if in_counts else None
-    if counting is not None and min(pilot.shape) >= _FEWEST_FOR_DEPTH and kernels.stored_values(pilot).any():
-        space = CountSpace.fitted(counting, pilot)
-        return Placing(space, samples.values, space.cells(pilot, samples.pilot_batch))
+    if in_counts and (space := count_space(samples)):
+        return Placing(space, samples.values, space.cells(samples.scan.pilot, samples.pilot_batch))
     projection, given = embedding_of(samples)[0], given_points(samples.given.embedding, samples.given.graph)
     in_pilot = pilot_points(samples, projection, given)
     if given is None and not samples.pilot_is_everything:
@@ -49,23 +55,31 @@ def placing_of(samples: Samples, in_counts: bool) -> Placing:
     )
 
 
-@one_blas_thread()
 def embedded(cells: Cells, placing: Placing, n_batches: int) -> tuple[View | None, np.ndarray, int]:
     """Return the view that places counts, the points to find metacells among, and how many axes are above noise."""
     if not isinstance(space := placing.space, CountSpace):
         return None, np.asarray(placing.pilot_points), placing.n_signals
-    view, n_signals = _count_embedding(cells, space, n_batches)
-    return view, np.concatenate([placed(view, some, space) for _, some in cells.runs(cells.by_content())]), n_signals
+    return embedded_counts(cells, space, n_batches, np.ones(cells.values.shape[1], bool), N_DIMENSIONS)
 
 
-def _count_embedding(cells: Cells, space: CountSpace, n_batches: int) -> tuple[View, int]:
-    """Return the leading components of a sample, at a typical length of one, and how many are above noise."""
+@one_blas_thread()
+def embedded_counts(
+    cells: Cells, space: CountSpace, n_batches: int, allowed: np.ndarray, n_dimensions: int
+) -> tuple[View, np.ndarray, int]:
     rows = cells.by_content()
-    genes = space.telling_genes(cells, rows, np.ones(cells.values.shape[1], bool), N_FEATURES)
+    view, n_signals = _count_view(cells, rows, space, n_batches, allowed, n_dimensions)
+    return view, np.concatenate([placed(view, some, space) for _, some in cells.runs(rows)]), n_signals
+
+
+def _count_view(
+    cells: Cells, rows: np.ndarray, space: CountSpace, n_batches: int, allowed: np.ndarray, n_dimensions: int
+) -> tuple[View, int]:
+    """Return the leading components of a sample, at a typical length of one, and how many are above noise."""
+    genes = space.telling_genes(cells, rows, allowed, N_FEATURES)
     if not genes.size:
         return View(genes, *(np.zeros(shape, np.float32) for shape in ((0, 1), 1, (n_batches, 1)))), 0
     narrowed = cells.narrowed(genes, rows)
-    view, n_signals, fitted, _ = components(narrowed, genes, space, n_batches, N_DIMENSIONS, _SCALING)
+    view, n_signals, fitted, _ = components(narrowed, genes, space, n_batches, n_dimensions, _SCALING)
     length = np.sqrt(np.square(view.of(narrowed.take(fitted), space)).sum(axis=1).mean()) or 1.0
     width = view.loadings.shape[1]
     return view.then(np.eye(width, max(width, 1)) / length), n_signals

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import norm
 
-from ufs_scale.exact.concave_rsr import target_axes
+from ufs_scale.exact.concave_rsr import row_space
 from ufs_scale.exact.printed import has_converged
 
 EPS = 1e-8
@@ -18,7 +18,7 @@ FIRST_MU, MU_GROWTH, MOST_MU = 1.0, 1.2, 1e12
 
 
 def solve(X: np.ndarray, p: float, lam: float, max_iter: int, tol: float) -> dict[str, Any]:
-    T = X @ target_axes(X, None)
+    T = X @ row_space(X)
     W, history, gaps = reweighted(X, T, p, lam, max_iter) if p > 0 else augmented_lagrangian(X, T, lam, max_iter)
     scores, residuals, breakdowns = norm(W, axis=1), norm(T - X @ W, axis=1), []
     if scores.max() < 1e-6:

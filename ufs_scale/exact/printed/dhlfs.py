@@ -8,6 +8,7 @@ from scipy.linalg import eigh
 from scipy.spatial.distance import cdist
 
 from ufs_scale.exact import graphs, steps
+from ufs_scale.exact.dhlfs import laplacian
 from ufs_scale.exact.printed import has_converged
 
 MOST_INNER_STEPS = 20
@@ -20,7 +21,7 @@ def solve(
     *,
     beta: float,
     radius: float,
-    kept_edges: float,
+    n_kept: int,
     max_iter: int,
     tol: float,
 ) -> dict[str, Any]:
@@ -35,7 +36,7 @@ def solve(
             own.append(np.vdot(X @ S, L @ (X @ S)) + beta * norm(S, axis=1).sum())
         inner.append(own + own[-1:] * (MOST_INNER_STEPS - len(own)))
         H = incidence(Z := X @ S, radius)
-        w, alpha = update_weights(H, w, Z, kept_edges)
+        w, alpha = update_weights(H, w, Z, n_kept)
         history.append(np.vdot(Z, laplacian(H, w) @ Z) + alpha * w @ w + beta * norm(S, axis=1).sum())
         if len(history) > 1 and history[-1] > history[-2] * (1 + 1e-9):
             breakdowns.setdefault("descent", f"The objective rose in round {len(history)}.")
@@ -57,12 +58,6 @@ def incidence(points: np.ndarray, radius: float) -> np.ndarray:
     return (distances <= radius * distances.sum(axis=0) / (len(points) - 1)).astype(float)
 
 
-def laplacian(H: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Equation (6)."""
-    spread = graphs.inverse_root(H @ w)[:, None] * H
-    return np.eye(len(H)) - spread * (w / H.sum(axis=0)) @ spread.T
-
-
 def lowest_of_pencil(X: np.ndarray, L: np.ndarray, penalties: np.ndarray, count: int) -> np.ndarray:
     """Equation (14): the lowest eigenvectors of (X'X + eps I)^-1 (X'LX + beta P), as eps goes to zero.
 
@@ -80,10 +75,10 @@ def lowest_of_pencil(X: np.ndarray, L: np.ndarray, penalties: np.ndarray, count:
     return (M.T @ (left / lengths @ (mix / np.sqrt(theta))) / np.sqrt(penalties)[:, None])[:, ::-1]
 
 
-def update_weights(H: np.ndarray, w: np.ndarray, Z: np.ndarray, kept_edges: float) -> tuple[np.ndarray, float]:
+def update_weights(H: np.ndarray, w: np.ndarray, Z: np.ndarray, n_kept: int) -> tuple[np.ndarray, float]:
     """Equations (17) to (21), under the degrees that the last weights give, with the alpha of section 2.6."""
     q = norm(H.T @ (graphs.inverse_root(H @ w)[:, None] * Z), axis=1) ** 2 / H.sum(axis=0)
-    m, ordered = min(max(1, round(kept_edges * len(q))), len(q) - 1), np.sort(q)[::-1]
+    m, ordered = min(n_kept, len(q) - 1), np.sort(q)[::-1]
     alpha = (ordered[:m].sum() - m * ordered[m]) / 2
     if alpha <= 1e-9 * q.max():  # all tie
         return np.full(len(q), 1 / len(q)), 0.0

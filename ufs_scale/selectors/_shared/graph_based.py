@@ -1,11 +1,13 @@
 """What the selectors that use a graph of the samples have in common."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy.sparse as sp
 
 from ufs_scale.exact.graphs import heat_kernel
+from ufs_scale.graph.geometry import Geometry, Search
 from ufs_scale.graph.spectral import Spectrum, spectrum
 from ufs_scale.selectors._shared import memory
 from ufs_scale.selectors._shared.twins import dense_geometry
@@ -23,6 +25,10 @@ class NeighborSelector(Selector):
 
     def _search_bytes(self, n_samples: int, n_held: int | None = None) -> float:
         return memory.search_bytes(self.neighbors, n_samples, self.n_neighbors, n_held or n_samples)
+
+    def _graphs(self, problem: Problem) -> tuple[Geometry, Search]:
+        """Return the first graph, on the driver, and how to find the later ones."""
+        return problem.geometry(self.n_neighbors, on_driver=True), partial(problem.in_subspace, self.n_neighbors)
 
     def _spectral_start(self, problem: Problem, n_clusters: int | str) -> np.ndarray:
         """Return a positive soft clustering of all samples, from a spectral one of the pilot."""

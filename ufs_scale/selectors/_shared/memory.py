@@ -6,8 +6,8 @@ from ufs_scale._errors import InputError
 from ufs_scale.blocked.budget import LIBRARIES, NUMBA, PYNNDESCENT, size_text
 from ufs_scale.blocked.kernels import float_type
 from ufs_scale.blocked.loops import COMPILE_AFTER_ENTRIES
+from ufs_scale.graph.regions import region_size
 from ufs_scale.graph.search import MOST_POINTS_FOR_EXACT, NeighborSearch
-from ufs_scale.graph.shards import shard_size
 from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.populations.settings import MOST_SAMPLE_ENTRIES, SAMPLE_PILOTS
 from ufs_scale.preprocess.embed import N_DIMENSIONS, N_FEATURES
@@ -20,8 +20,8 @@ EXACT_LIMIT = 6_000
 """The most samples, and the most candidate features, that an exact solver takes."""
 
 _A_SAMPLE, _A_FEATURE = 16, 200
-_A_SHARD_POINT = 6_000
-"""With the margin, and for a shard of twice the usual size."""
+_A_REGIONS_POINT = 12_000
+"""In a region of the largest size: its finalists, sparse and dense, and its search."""
 _REPORT = 250e6
 
 
@@ -77,8 +77,8 @@ def fit_demand(
         clusters + batches + solver_bytes,
         (2 * pilot + _REPORT + n_explained * (16.0 * pilot_size + 40 * n_explained + 1e5)) * bool(n_explained),
     ]
-    shard = _A_SHARD_POINT * shard_size(n) * (needs.layout == "by region" and n > MOST_POINTS_FOR_EXACT)
-    return Demand(always + max(stages), max(1.5 * (clusters + batches), shard))
+    region = _A_REGIONS_POINT * region_size() * (needs.has_regions and n > MOST_POINTS_FOR_EXACT)
+    return Demand(always + max(stages), max(1.5 * (clusters + batches), region))
 
 
 def factor_width(n_clusters: int | str, n_samples: int) -> int:

@@ -35,7 +35,7 @@ class Printable(Selector):
         return Needs() if self.as_printed else self._needs_with_remedies()
 
     def _needs_with_remedies(self) -> Needs:
-        return Needs("by region", is_widened=True)
+        raise NotImplementedError
 
     def _solve(self, problem: Problem) -> Solution:
         if not self.as_printed:
