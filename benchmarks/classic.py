@@ -9,16 +9,24 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from labelled import kmeans_scores, load
+import pandas as pd
+from joblib import Parallel, delayed
+from labelled import kmeans_on_all, load
 from measure import print_table
 
+from ufs_scale.evaluation import compare
 from ufs_scale.selectors.names import METHODS
 
 SIZES = (50, 100, 200)
 
 
 def accuracy(X: np.ndarray, labels: np.ndarray) -> float:
-    return kmeans_scores(X, labels, n_runs=10)["ACC"]
+    return kmeans_on_all(X, labels, n_runs=10)["ACC"]
+
+
+def accuracies(data: Path, name: str, methods: list[str]) -> pd.Series:
+    table = compare(*load(data, name), methods=methods, sizes=SIZES, n_runs=10, normalize=None).table
+    return table.groupby("method", sort=False)["acc_mean"].mean().rename(name)
 
 
 def main() -> None:
@@ -26,21 +34,14 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=METHODS, default=list(METHODS))
     arguments = parser.parse_args()
-    data, rng = arguments.data, np.random.default_rng(0)
-    results = {name: {} for name in [*arguments.only, "all features", "random"]}
-    for path in sorted((data / "classic").glob("*.mat")):
-        X, labels = load(data, path.stem)
-        for name in arguments.only:
-            selected = (METHODS[name](n_features_to_select=size, random_state=0).fit_transform(X) for size in SIZES)
-            results[name][path.stem] = np.mean([accuracy(columns, labels) for columns in selected])
-        results["all features"][path.stem] = accuracy(X, labels)
-        subsets = (rng.choice(X.shape[1], size, replace=False) for size in SIZES * 5)
-        results["random"][path.stem] = np.mean([accuracy(X[:, subset], labels) for subset in subsets])
+    names = sorted(path.stem for path in (arguments.data / "classic").glob("*.mat"))
+    results = pd.concat(
+        Parallel(-1)(delayed(accuracies)(arguments.data, name, arguments.only) for name in names), axis=1
+    )
     print_table(
         [
-            {"Selector": name, "Mean": f"{np.mean(list(by_set.values())):.1f}"}
-            | {k: f"{v:.0f}" for k, v in by_set.items()}
-            for name, by_set in results.items()
+            {"Selector": name, "Mean": f"{by_set.mean():.1f}"} | {k: f"{v:.0f}" for k, v in by_set.items()}
+            for name, by_set in results.iterrows()
         ]
     )
 

@@ -4,28 +4,29 @@
 
 Each selects 100 features. On the ten classic sets the score is k-means accuracy. On the five single-cell sets, genes
 are chosen on 600 cells and scored on up to 4,000, by macro-F1. A departure that no parameter undoes is patched out.
+The concave model as printed selects from standardised columns, as in its paper.
 """
 
 import argparse
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
 import anndata
 import numpy as np
 from joblib import Parallel, delayed
-from labelled import kmeans_scores, load
+from labelled import kmeans_on_all, load
 from measure import QUALITY_SETS, print_table
 from sklearn.neighbors import kneighbors_graph
-from sklearn.preprocessing import normalize
+from sklearn.preprocessing import normalize, scale
 
+from ufs_scale.blocked.kernels import to_dense
 from ufs_scale.evaluation import evaluate
 from ufs_scale.exact import graphs
 from ufs_scale.exact.printed import urlufs as printed
 from ufs_scale.selectors.names import make_selector
-from ufs_scale.solvers import dhlfs
+from ufs_scale.solvers.latent import lifted
 
 N_FEATURES, N_CELLS = 100, 600
 
@@ -34,64 +35,54 @@ def printed_updates(X, points, graph, start, *, k, alpha, beta, lam, gamma, **_)
     """Equations (9) to (11), for 20 iterations, on all that the default prepares."""
     A = graphs.normalised(graphs.heat_kernel(points, k))
     S = graphs.first_adaptive_graph(points, graph, np.square(X @ start[0]).sum(), k, None)[0]
-    factors, weights = start, printed.Weights(alpha, beta, lam, gamma, 1)
+    factors, weights = (
+        (start[0], np.eye(*start[1].shape) + 0.01, lifted(start[2])),
+        printed.Weights(alpha, beta, lam, gamma, 1),
+    )
     for _ in range(20):
         moved = printed.update_factors(X, A, (S + S.T) / 2, *factors, weights)
         factors = moved if all(np.abs(factor).max() < 1e50 for factor in moved) else factors
-    return {"scores": np.linalg.norm(factors[0], axis=1), "objective": [0]} | dict(zip("VGH", factors, strict=True))
-
-
-@contextmanager
-def last_degrees() -> Iterator[None]:
-    update, even, last = dhlfs.update_weights, dhlfs._even_weights, []
-
-    def remembering(*given):
-        last.append(found := update(*given))
-        return found
-
-    with patch.multiple(dhlfs, update_weights=remembering, _even_weights=lambda H: last[-1][0] if last else even(H)):
-        yield
-
-
-def random_reweighting():
-    solve, rng = dhlfs.solve, np.random.default_rng(0)
-    return patch.object(dhlfs, "solve", lambda X, P, G, ones, *rest: solve(X, P, G, 2 * rng.random(len(ones)), *rest))
+    scores = np.linalg.norm(factors[0], axis=1)
+    return {"scores": scores, "path": scores[None], "objective": [0]} | dict(zip("VGH", factors, strict=True))
 
 
 SHARED = {"the screen": {"n_candidates": None}, "scaling": {"scaling": None}}
+SCHEDULE = {
+    "one rebuild": {"rebuild_every": 1, "max_iter": 10},
+    "softening": {"softening": 0},
+    "finalists": {"n_finalists": None},
+    "the contribution": {"rank_by": "length"},
+}
 UNDONE = {
     "urlufs": {
-        "split and damped steps": {
+        "gradient steps": {
             "solver": "exact",
             "patch": lambda: patch("ufs_scale.exact.urlufs.solve", printed_updates),
         },
-        "the factor 2": {"affinity_weight": 0.5, "orthogonality": 0.5},
+        "anchoring": {"anchoring": 0},
         "k neighbours in A": {"solver": "exact", "affinity": "full", "kernel_width": 1},
         "degree normalisation": {"patch": lambda: patch("ufs_scale.solvers.urlufs.degree_normalised", lambda A, _: A)},
-        "the embedding": {"graph": True},
+        "A from the subspace": {"graph": True},
         "an eps for each row": {"neighbor_spread": 1},
-        "fewer rebuilds": {"rebuild_every": 1, "max_iter": 30},
+        **SCHEDULE,
         "the spectral start": {"init": "random"},
         **SHARED,
         "as printed": {"as_printed": True, "max_iter": 30},
     },
     "concave-rsr": {
         "components as T": {"n_components": None},
-        "the convex start": {"patch": lambda: patch("ufs_scale.solvers.concave_rsr_phases._CONVEX_ITERATIONS", 0)},
-        "stopping by tol": {"tol": 0, "max_iter": 40},
+        "the convex start": {"patch": lambda: patch("ufs_scale.solvers.concave_rsr_phases._CONVEX_ROUNDS", 0)},
         "outliers pulled in": {"robust": False},
         **SHARED,
         "p = 0": {"p": 0},
         "p = 0, rows by count": {"p": 0, "keep_rows": "threshold", "max_iter": 40},
-        "as printed": {"as_printed": True, "max_iter": 40},
+        "as printed": {"as_printed": True, "max_iter": 40, "standardised": True},
     },
     "dhlfs": {
         "k neighbours": {"radius": 0.1},
         "the weight floor": {"weight_floor": 0},
-        "even degrees": {"patch": last_degrees},
-        "the embedding": {"graph": True},
-        "the even start": {"patch": random_reweighting},
-        "one inner step": {"inner_iter": 5},
+        "most hyperedges keep weight": {"kept_edges": 0.02},
+        **SCHEDULE,
         **SHARED,
         "as printed": {"as_printed": True, "max_iter": 5},
     },
@@ -108,15 +99,16 @@ def scored(data: Path, name: str, method: str) -> dict[str, tuple[float, bool]]:
     else:
         X, labels = load(data, name)
     results = {}
-    for variant, given in ({"the default": {}} | UNDONE[method]).items():
-        settings = {"n_features_to_select": N_FEATURES, "random_state": 0} | given
+    for variant, undone in ({"the default": {}} | UNDONE[method]).items():
+        settings = {"n_features_to_select": N_FEATURES, "random_state": 0} | undone
         graph = kneighbors_graph(X, 10) if settings.pop("graph", False) else None
+        given = scale(to_dense(X).astype(float)) if settings.pop("standardised", False) else X
         with settings.pop("patch", nullcontext)():
-            selector = make_selector(method, settings).fit(X, graph=graph)
+            selector = make_selector(method, settings).fit(given, graph=graph)
         if name in QUALITY_SETS:
             score = evaluate(adata, selector, "label", sizes=[N_FEATURES], max_samples=4_000)["macro_f1"].item()
         else:
-            score = kmeans_scores(selector.transform(X), labels, 10)["ACC"]
+            score = kmeans_on_all(selector.transform(X), labels, 10)["ACC"]
         results[variant] = score, bool(selector.breakdowns_)
     return results
 

@@ -17,11 +17,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import ParameterGrid
 
 from ufs_scale import Selector
+from ufs_scale.evaluation.experiment import ALL, RANDOM
 from ufs_scale.selectors.names import METHODS, make_selector
 
-ALL, RANDOM = "all features", "random"
-
 _AS_IN_THE_PAPERS = {"n_candidates": None, "n_neighbors": 5, "scaling": "standard", "robust": False}
+_AS_IN_THE_PAPERS |= {"rank_by": "length"}
 
 
 class Entry(NamedTuple):
@@ -101,27 +101,39 @@ class Experiment:
         return [points[i] for i in np.random.default_rng(0).permutation(len(points))[: self._most_points]]
 
 
-def fitted(X: np.ndarray, n_classes: int, method: str, protocol: str, settings: dict, size: int) -> Selector:
+def configured(n_classes: int, method: str, protocol: str, settings: dict) -> Selector:
     """On the grid, a method gets all columns, standardised, and the number of classes, as in the papers."""
     if protocol == "grid":
         known, papers = METHODS[method]().get_params(), _AS_IN_THE_PAPERS | {"n_clusters": n_classes}
         settings = {name: value for name, value in papers.items() if name in known} | settings
+    return make_selector(method, {"random_state": 0} | settings)
+
+
+def fitted(X: np.ndarray, n_classes: int, method: str, protocol: str, settings: dict, size: int) -> Selector:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the corners of a grid need not settle
-        return make_selector(method, {"n_features_to_select": size, "random_state": 0} | settings).fit(X)
+        return configured(n_classes, method, protocol, settings).set_params(n_features_to_select=size).fit(X)
+
+
+def counts_of(sizes: Sequence[float], n_features: int) -> list[int]:
+    """A size is a count or a fraction."""
+    return [round(size * n_features) if size < 1 else size for size in sizes]
+
+
+def depends_on_size(method: str, protocol: str, settings: dict) -> bool:
+    return protocol == "defaults" or method == "mcfs" or settings.get("p") == 0
 
 
 def subsets(
     X: np.ndarray, n_classes: int, method: str, protocol: str, settings: dict, sizes: Sequence[float]
 ) -> list[np.ndarray]:
-    """Return the selected columns for each size, which is a count or a fraction."""
-    d = X.shape[1]
-    counts = [round(size * d) if size < 1 else size for size in sizes]
+    """Return the selected columns for each size."""
+    counts = counts_of(sizes, d := X.shape[1])
     if method == ALL:
         return [np.arange(d)] * len(counts)
     if method == RANDOM:
         return [np.random.default_rng([settings["seed"], count]).choice(d, count, replace=False) for count in counts]
-    if protocol == "defaults" or method == "mcfs" or settings.get("p") == 0:  # these depend on the count
+    if depends_on_size(method, protocol, settings):
         return [fitted(X, n_classes, method, protocol, settings, count).get_support(indices=True) for count in counts]
     order = np.argsort(fitted(X, n_classes, method, protocol, settings, min(counts)).ranking_)
     return [np.sort(order[:count]) for count in counts]

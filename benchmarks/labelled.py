@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import scipy.io
-from experiment import fitted, subsets
+from experiment import configured, counts_of, depends_on_size, fitted, subsets
 from sklearn import datasets
-from sklearn.cluster import KMeans
 from sklearn.preprocessing import scale
 
-from ufs_scale.evaluation import classification_accuracy, clustering_accuracy, clustering_nmi, redundancy
+from ufs_scale.evaluation import classification_accuracy, compare, redundancy
+from ufs_scale.evaluation.experiment import ALL, RANDOM, kmeans_scores
 
 UCI_SETS = {"wine": datasets.load_wine, "breast cancer": datasets.load_breast_cancer, "digits": datasets.load_digits}
 _MOST_FOR_REDUNDANCY = 300
@@ -29,20 +29,39 @@ def load(data: Path, name: str, standardised: bool = False) -> tuple[np.ndarray,
     return scale(X) if standardised else X, stored["Y"].ravel()
 
 
-def kmeans_scores(X: np.ndarray, labels: np.ndarray, n_runs: int) -> dict[str, float]:
-    runs = [KMeans(len(set(labels)), n_init=1, random_state=seed).fit_predict(X) for seed in range(n_runs)]
-    measures = {"ACC": clustering_accuracy, "NMI": clustering_nmi}
-    return {name: 100 * np.mean([measure(labels, run) for run in runs]) for name, measure in measures.items()}
+def kmeans_on_all(X: np.ndarray, labels: np.ndarray, n_runs: int) -> dict[str, float]:
+    scores = kmeans_scores(X, labels, [np.arange(X.shape[1])] * n_runs)
+    return {"ACC": scores["acc_mean"], "NMI": scores["nmi_mean"]}
+
+
+def compared(
+    X: np.ndarray, labels: np.ndarray, method: str, protocol: str, settings: dict, sizes: Sequence[float], n_runs: int
+) -> list[tuple[np.ndarray, dict[str, float]]]:
+    """Return the selected columns and their scores, for each size."""
+    n_classes = len(set(labels))
+    if method in (ALL, RANDOM):
+        scored = cache(lambda columns: kmeans_on_all(X[:, columns], labels, n_runs))
+        return [(own, scored(tuple(own))) for own in subsets(X, n_classes, method, protocol, settings, sizes)]
+    found = compare(
+        X,
+        labels,
+        methods=[configured(n_classes, method, protocol, settings)],
+        sizes=counts_of(sizes, X.shape[1]),
+        n_runs=n_runs,
+        refit=depends_on_size(method, protocol, settings),
+        baselines=False,
+        normalize=None,
+    )
+    scores = found.table.rename(columns={"acc_mean": "ACC", "nmi_mean": "NMI"})[["ACC", "NMI"]]
+    return list(zip(found.features, scores.to_dict("records"), strict=True))
 
 
 def clustering(
     data: Path, name: str, entry: str, method: str, protocol: str, settings: dict, sizes: Sequence[float]
 ) -> list[dict]:
     """The protocol of the URLUFS and DHLFS papers: the mean of 20 k-means runs."""
-    X, labels = load(data, name)
-    scored = cache(lambda columns: kmeans_scores(X[:, columns], labels, 20))
-    chosen = subsets(X, len(set(labels)), method, protocol, settings, sizes)
-    return [{"size": size} | scored(tuple(columns)) for size, columns in zip(sizes, chosen, strict=True)]
+    results = compared(*load(data, name), method, protocol, settings, sizes, 20)
+    return [{"size": size} | scores for size, (_, scores) in zip(sizes, results, strict=True)]
 
 
 def classification(
@@ -50,12 +69,12 @@ def classification(
 ) -> list[dict]:
     """The protocol of the concave self-representation paper: standardised columns and 10 k-means runs."""
     X, labels = load(data, name, standardised=True)
-    chosen = subsets(X, len(set(labels)), method, protocol, settings, sizes)
+    results = compared(X, labels, method, protocol, settings, sizes, 10)
     return [
         {"size": size, "classification": 100 * classification_accuracy(X[:, columns], labels)}
         | {"redundancy": redundancy(X[:, columns]) if len(columns) <= _MOST_FOR_REDUNDANCY else np.nan}
-        | kmeans_scores(X[:, columns], labels, 10)
-        for size, columns in zip(sizes, chosen, strict=True)
+        | scores
+        for size, (columns, scores) in zip(sizes, results, strict=True)
     ]
 
 

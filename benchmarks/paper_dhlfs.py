@@ -33,8 +33,8 @@ def comparison(experiment: Experiment) -> None:
 
 def convergence(experiment: Experiment) -> None:
     loops = {
-        "rounds": ({"max_iter": 20}, "objective_"),
-        "inner steps": ({"max_iter": 1, "inner_iter": 20}, "inner_objective_"),
+        "rebuilt once": ({"max_iter": 20}, "objective_"),
+        "rebuilt in every round": ({"max_iter": 20, "rebuild_every": 1}, "objective_"),
     }
     jobs = [
         {"name": name, "entry": loop, "method": "dhlfs", "settings": settings | {"tol": 0}, "attribute": attribute}

@@ -50,11 +50,11 @@ def ablation(experiment: Experiment) -> None:
 
 
 def convergence_and_time(experiment: Experiment) -> None:
-    run = {"entry": "URLUFS", "method": "urlufs", "settings": {"max_iter": 60, "tol": 0}}
+    run = {"entry": "URLUFS", "method": "urlufs", "settings": {"max_iter": 30, "tol": 0}}
     objective = experiment.run(labelled.history, [run | {"name": name} for name in SETS])
     lines = objective.pivot_table("objective", "iteration", "name", sort=False)
     experiment.plot("convergence.png", {"Objective, over its first value": lines}, 1, yscale="log")
-    experiment.table("Objective, over its first value", lines.loc[[5, 10, 20, 40, 60]], 3)
+    experiment.table("Objective, over its first value", lines.loc[[2, 5, 10, 20, 30]], 3)
     jobs = [{"name": "COIL20", "entry": entry.name, "method": entry.method} for entry in ENTRIES]
     experiment.table("Seconds on COIL20", experiment.run(labelled.seconds, jobs).set_index("entry")[["seconds"]], 2)
 

@@ -1,6 +1,6 @@
-"""The default method on fourteen labelled data sets, and what each of its rules is worth there.
+"""The default method on fourteen labelled data sets, what each of its rules is worth, and the papers' methods.
 
-    python benchmarks/tissues.py DATA [--only scores rules]
+    python benchmarks/tissues.py DATA [--only scores rules papers]
 
 DATA/single_cell and DATA/tissues hold the h5ad files, with raw counts in X and the classes in obs["label"].
 """
@@ -31,6 +31,7 @@ from ufs_scale import SpectralPanel
 from ufs_scale.blocked.kernels import log_normalise
 from ufs_scale.evaluation.metrics import neighbor_indices
 from ufs_scale.panel.trust import Trusted
+from ufs_scale.selectors.names import METHODS
 
 SETS = """atac_forebrain cao_worm_neuron cosmx_lung han_mouse_bladder kang_pbmc_ifnb mop_yao_500g pbmc3k
 pbmc_3chemistries seqfishplus_cortex starmap_mpfc tabula_muris_facs tasic2016_interneurons tian_cellmix
@@ -136,8 +137,43 @@ def rules(pool: ProcessPoolExecutor, data: Path) -> list[dict[str, object]]:
     return rows
 
 
+def settled(data: Path, method: str, name: str) -> dict:
+    """Return the F1 of a fit for each size, and how many of its 100 genes other fits share."""
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    (adata, counts, labels), kind = load(data, name), METHODS[method]
+
+    def genes(size: int, **changes: float) -> np.ndarray:
+        fitted = kind(n_features_to_select=size, normalize="auto", random_state=0, **changes).fit(adata)
+        return adata.var_names.get_indexer(fitted.get_feature_names_out())
+
+    with threadpool_limits(1), dask.config.set(num_workers=1):
+        chosen = {size: genes(size) for size in SIZES[:3] if size <= 0.4 * adata.n_vars}
+        found = {size: macro_f1(counts, labels, own) for size, own in chosen.items()}
+        others = {
+            "A thirtieth of tol": {"tol": kind.tol / 30, "max_iter": 300},
+            "A pilot of n - 1": {"pilot_size": adata.n_obs - 1},
+            "A pilot of n / 3": {"pilot_size": adata.n_obs // 3},
+        }
+        return found | {
+            title: np.isin(chosen[100], genes(100, **own)).sum() for title, own in others.items() if 100 in chosen
+        }
+
+
+def papers(pool: ProcessPoolExecutor, data: Path) -> list[dict[str, object]]:
+    rows = []
+    for method in ("urlufs", "concave-rsr", "dhlfs"):
+        found = pd.DataFrame(pool.map(partial(settled, data, method), SETS), SETS)
+        f1 = " / ".join(f"{found.pop(size).mean():.1f}" for size in SIZES[:3])
+        rows.append(
+            {"Method": method, "F1": f1}
+            | {title: f"{own.mean():.0f}, least {own.min():.0f}" for title, own in found.items()}
+        )
+    return rows
+
+
 def main() -> None:
-    parts = {"scores": scores, "rules": rules}
+    parts = {"scores": scores, "rules": rules, "papers": papers}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

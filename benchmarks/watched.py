@@ -1,20 +1,24 @@
-"""The `ufs-scale` command, which also prints the bytes that it has read and written as each iteration begins."""
+"""The `ufs-scale` command, which also counts its tasks, and the files that it writes to and reads from its store."""
 
-import logging
+import atexit
 import sys
+from collections import Counter
 
-import psutil
+from dask.callbacks import Callback
 
 from ufs_scale import cli
 
+counts = Counter()
 
-class Traffic(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage().startswith("solve: iteration"):
-            counters = psutil.Process().io_counters()
-            print("moved", counters.read_chars + counters.write_chars, file=sys.stderr)
+
+def on_event(event: str, arguments: tuple) -> None:
+    """Each time that a file is opened, object storage would get one request."""
+    if event == "open" and "/ufs-scale-" in str(arguments[0]) and arguments[1]:
+        counts["files" if "w" in arguments[1] else "reads"] += 1
 
 
 if __name__ == "__main__":
-    logging.getLogger("ufs_scale").addHandler(Traffic())
+    Callback(pretask=lambda *_: counts.update(["tasks"])).register()
+    sys.addaudithook(on_event)
+    atexit.register(lambda: print("counted", *(counts[name] for name in ("tasks", "files", "reads")), file=sys.stderr))
     cli.main()

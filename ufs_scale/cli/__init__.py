@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ufs_scale._version import __version__
+from ufs_scale.cli.compare import compare
 from ufs_scale.cli.convert import convert
 from ufs_scale.cli.demo import demo
 from ufs_scale.cli.evaluate import evaluate
@@ -17,7 +18,7 @@ from ufs_scale.cli.summarize import summarize
 from ufs_scale.cli.validate import validate
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (select, summarize, replace, evaluate, validate, convert, demo):
+for command in (select, summarize, replace, evaluate, compare, validate, convert, demo):
     app.command(cls=GroupedCommand)(command)
 
 

@@ -64,9 +64,7 @@ def evaluate(
         from ufs_scale.io.identifiers import FeatureIndex
         from ufs_scale.io.table_files import table_text
 
-        if sizes is not None and not all(size.strip().isdecimal() and int(size) for size in sizes.split(",")):
-            raise InputError(f"--sizes takes whole numbers with commas between them, such as 30,100, not {sizes!r}.")
-        asked = [int(size) for size in sizes.split(",")] if sizes else []
+        asked = [] if sizes is None else options.parse_sizes(sizes)
         paths = [*_lists_among(inputs, features_in, encoding), ranking]
         check_outputs(context, [per_type, confusion])
         matrix = options.read_inputs(

@@ -179,6 +179,16 @@ def _parsed_settings(settings: list[str] | None) -> dict[str, Any]:
     return parameters
 
 
+def parts(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def parse_sizes(text: str) -> list[int]:
+    if not parts(text) or not all(size.isdecimal() and int(size) for size in parts(text)):
+        raise InputError(f"--sizes takes whole numbers with commas between them, such as 30,100, not {text!r}.")
+    return list(map(int, parts(text)))
+
+
 def parse_value(text: str) -> Any:
     """Read a number, True, False, None or a list in brackets as such, and anything else as text."""
     try:

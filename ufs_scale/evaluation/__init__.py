@@ -1,6 +1,7 @@
 """Judge a selection: against labels, without them, and against the exact solver."""
 
 from ufs_scale.evaluation.comparison import Comparison, compare_panels
+from ufs_scale.evaluation.experiment import Experiment, compare
 from ufs_scale.evaluation.explanation import Explanation, explain
 from ufs_scale.evaluation.labels import evaluate
 from ufs_scale.evaluation.metrics import classification_accuracy, clustering_accuracy, clustering_nmi, redundancy
@@ -14,12 +15,14 @@ from ufs_scale.evaluation.validation import Validation, validate
 
 __all__ = [
     "Comparison",
+    "Experiment",
     "Explanation",
     "Tuning",
     "Validation",
     "classification_accuracy",
     "clustering_accuracy",
     "clustering_nmi",
+    "compare",
     "compare_panels",
     "evaluate",
     "explain",

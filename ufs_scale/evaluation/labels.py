@@ -10,9 +10,11 @@ from sklearn.cluster import KMeans
 from ufs_scale._errors import InputError
 from ufs_scale._progress import announce, log
 from ufs_scale.blocked import kernels
+from ufs_scale.blocked.kernels import Block
 from ufs_scale.evaluation.metrics import analysis_space, clustering_accuracy, clustering_nmi, neighbor_vote_f1
 from ufs_scale.io.gene_lists import as_gene_list, ranked_positions
 from ufs_scale.io.identifiers import FeatureIndex
+from ufs_scale.io.matrix import LazyMatrix
 from ufs_scale.io.subsets import sample_subset
 from ufs_scale.preprocess.inputs import label_codes
 from ufs_scale.preprocess.subsample import draw_recovered
@@ -67,6 +69,17 @@ def evaluate(
         ranking = np.argsort(ranking.ranking_)
     index = FeatureIndex.of(matrix)
     order = ranked_positions(as_gene_list(ranking, index), index, ranking, skip_unknown)
+    values, codes = labelled_sample(matrix, labels, normalize, max_samples, random_state)
+    sizes = sorted({min(int(size), len(order)) for size in sizes})
+    announce("scoring")
+    rows = [label_scores(analysis_space(values, order[:size]), codes) for size in sizes]
+    return pd.DataFrame(rows, pd.Index(sizes, name="size"))
+
+
+def labelled_sample(
+    matrix: LazyMatrix, labels: Any, normalize: str | None, max_samples: int, seed: int
+) -> tuple[Block, np.ndarray]:
+    """Return the normalised values of some samples that have a label, and their classes from 0."""
     codes, names = label_codes(matrix, labels, "label", allow_missing=True)
     if not 2 <= len(names) < np.sum(codes >= 0):
         raise InputError(f"The labels form {len(names):,} class(es). Give labels that sort the samples into groups.")
@@ -75,14 +88,11 @@ def evaluate(
         matrix, codes = sample_subset(matrix, codes >= 0), codes[codes >= 0]
     if len(codes) > max_samples:
         log.info("Scoring a random %s of the %s samples.", f"{max_samples:,}", f"{len(codes):,}")
-    sample, normalization = draw_recovered(matrix, max_samples, random_state, normalize)
+    sample, normalization = draw_recovered(matrix, max_samples, seed, normalize)
     values, codes = kernels.cast(sample.pilot, np.dtype(np.float64)), pd.factorize(codes[sample.pilot_rows])[0]
     if normalization.is_log:
         values = kernels.log_normalise(values)
-    sizes = sorted({min(int(size), len(order)) for size in sizes})
-    announce("scoring")
-    rows = [label_scores(analysis_space(values, order[:size]), codes) for size in sizes]
-    return pd.DataFrame(rows, pd.Index(sizes, name="size"))
+    return values, codes
 
 
 def label_scores(points: np.ndarray, labels: np.ndarray) -> dict[str, float]:
