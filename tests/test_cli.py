@@ -127,7 +127,7 @@ def test_validate_exits_with_its_verdict(counts, monkeypatch):
         "--set=tol=0",
     )
     assert ((result := command(*arguments)).exit_code, "PASS" in result.stdout) == (0, True)
-    monkeypatch.setattr(urlufs, "STEPS_A_ROUND", 0)
+    monkeypatch.setattr(urlufs, "N_STEPS", 0)
     assert ((result := command(*arguments)).exit_code, "FAIL" in result.stdout) == (1, True)
 
 

@@ -89,6 +89,11 @@ def test_a_mistake_is_named_before_any_fit(flag, said, tmp_path, monkeypatch):
     assert said in refusal("compare", source, "--labels=label", flag)
 
 
+def test_a_size_that_would_take_excluded_features_is_refused():
+    with pytest.raises(InputError, match="4 are not excluded"):
+        compare(planted(240, 12), CLASSES, methods=[DHLFS(exclude=range(8))], sizes=[2, 8], refit=False)
+
+
 def test_a_grid_of_three_parameters_is_refused():
     with pytest.raises(InputError, match="one or two"):
         compare(planted(), CLASSES, grid={"sparsity": [1], "tol": [1], "max_iter": [1]})

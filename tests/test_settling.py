@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 from ufs_scale import DHLFS, URLUFS, ConcaveRSR
-from ufs_scale.solvers.settling import merit_of
+from ufs_scale.solvers.settling import Schedule, merit_of
 
 papers = pytest.mark.parametrize("kind", [URLUFS, ConcaveRSR, DHLFS])
 SETTINGS = {"normalize": "log", "n_candidates": 400, "random_state": 0}
@@ -51,6 +51,20 @@ def test_candidates_that_are_no_finalists_rank_as_dropped(kind):
     selector = kind(n_features_to_select=12, n_finalists=20).fit(planted())
     assert selector.get_support()[:12].all()
     assert np.count_nonzero(selector.raw_scores_) == np.sum(selector.scores_ > 0) <= 20
+
+
+def test_a_slow_drift_or_a_move_among_small_scores_is_no_rest():
+    schedule = Schedule(
+        n_finalists=9, softening=0, is_by_contribution=False, rebuild_at=set(), min_iter=2, max_iter=9, tol=0.05
+    )
+    assert schedule.is_over([np.full(3, score) for score in (0.9, 0.98, 1)], 2)
+    assert not schedule.is_over([np.full(3, score) for score in (0.96, 0.98, 1)], 2)
+    assert not schedule.is_over([np.array([100, score]) for score in (3, 1.2, 1)], 2)
+
+
+def test_a_rebuild_that_was_asked_for_happens_and_every_selected_feature_is_a_finalist():
+    selector = DHLFS(n_features_to_select=12, n_finalists=3, rebuild_every=9, tol=1).fit(planted())
+    assert (selector.n_iter_, np.count_nonzero(selector.raw_scores_)) == (10, 12)
 
 
 def test_the_papers_score_is_the_length_of_a_row():

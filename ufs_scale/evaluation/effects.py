@@ -91,15 +91,16 @@ def _pairs(trials: Trials, exact: Fit, usual: Fit, wanted: Collection[str]) -> d
         approximate_neighbors(np.random.default_rng(0).random((100, 4)), 5, 0)  # compile outside the measurement
         with as_large_input(n):
             pairs["approximate neighbours"] = usual, trials.fit("approximate neighbours", neighbors="approximate")
-    if "screen" in wanted:
+    if "screen" in wanted and n_candidates < d:
         pairs["screen"] = trials.fit("a wider screen", n_candidates=min(d, WIDER_SCREEN * max(n_candidates, 1))), usual
-    if "finalists" in wanted and getattr(selector, "n_finalists", None):
+    if "finalists" in wanted and getattr(selector, "n_finalists", None) and (usual.selector.raw_scores_ == 0).any():
         pairs["finalists"] = trials.fit("every candidate as a finalist", n_finalists=None), usual
-    if "shared search" in wanted and getattr(selector, "share_search", False):
-        pairs["shared search"] = trials.fit("two searches", share_search=False), usual
+    # The full kernel is the embedding's, so the sparse graph that it is compared with must be too.
+    sparse, has_own = exact, trials.beside["embedding"] is not None or trials.beside["graph"] is not None
+    if {"shared search", "sparse graph"} & set(wanted) and getattr(selector, "share_search", False) and not has_own:
+        sparse = trials.fit("two searches", share_search=False)
+        pairs |= {"shared search": (sparse, usual)} if "shared search" in wanted else {}
     if "sparse graph" in wanted and hasattr(selector, "affinity"):
-        # The full kernel is the embedding's, so the sparse graph must be too.
-        sparse = pairs["shared search"][0] if "shared search" in pairs else exact
         pairs["sparse graph"] = trials.fit("the full graph", solver="exact", affinity="full"), sparse
     if "pilot" in wanted and n >= 80:
         pairs["pilot"] = usual, trials.fit("a quarter as the pilot", pilot_size=n // 4)

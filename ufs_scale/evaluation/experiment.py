@@ -117,6 +117,10 @@ def compare(
     matrix = as_matrix(X)
     sizes = _checked_sizes(sizes, matrix.shape[1])
     trials = _trials(_named(methods, {"normalize": normalize, "random_state": random_state}), grid or {})
+    for _, _, selector in trials:
+        for size in (sizes[0], sizes[-1]):  # too few for `include`, or too many for `exclude`
+            with _quiet_fit(says_warnings=False):
+                copy(selector).set_params(n_features_to_select=size)._request(matrix)
     values, classes = labelled_sample(matrix, labels, normalize, max_samples, random_state)
     batch = None if batch is None else np.array(batch_codes(matrix, batch)).view(CheckedBatches)
 
@@ -187,7 +191,7 @@ def _trials(selectors: dict[str, Selector], grid: Mapping[str, Iterable[Any]]) -
         raise InputError(f"The grid takes one or two parameters, not {listing(grid)}. `tune` searches more.")
     if unknown := [name for name in grid if not any(name in each.get_params() for each in selectors.values())]:
         raise InputError(f"None of the methods has the parameter {listing(unknown)}. Check the grid.")
-    trials = []
+    trials, grid = [], {name: list(own) if isinstance(own, Iterator) else own for name, own in grid.items()}
     for name, selector in selectors.items():
         check_parameters(selector.get_params(), selector._rules)
         own = {key: values for key, values in grid.items() if key in selector.get_params()}

@@ -72,7 +72,7 @@ def solve(
             inner.append(np.trace(S.T @ XLX @ S) + beta * norm(softened(S), axis=1).sum())
         history.append(inner[-1] + alpha * norm(w) ** 2)
         path.append(chosen @ scores())
-        converged = len(history) >= min_iter and bool(norm(path[-1] - path[-2]) < tol * norm(path[-1]))
+        converged = len(history) >= min_iter and steps.is_at_rest(path, tol)
     fitted = {
         "S": chosen @ S,
         "path": np.array(path),

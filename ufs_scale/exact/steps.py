@@ -14,6 +14,15 @@ def has_settled(previous: np.ndarray, W: np.ndarray, tol: float) -> bool:
     return bool(norm(norm(W, axis=1) - norm(previous, axis=1)) < tol * norm(W))
 
 
+def is_at_rest(path: list[np.ndarray], tol: float) -> bool:
+    """Whether the last move, and the geometric series of the moves to come, are both below `tol`."""
+    leading = np.sort(path[-1])[-100:]
+    sizes = np.sqrt(len(leading)) * np.maximum(path[-1], max(leading.min(), 1e-3 * leading.max(), 1e-100))
+    moved, before = norm((path[-1] - path[-2]) / sizes), norm((path[-2] - path[-3]) / sizes) if len(path) > 2 else 0
+    rate = min(float(moved / before), 0.9) if before else 0.0
+    return bool(max(moved, moved * rate / (1 - rate)) < tol)
+
+
 def lowest_eigenvectors(A: np.ndarray, count: int) -> np.ndarray:
     """Take them as the highest of the inverse, where the huge diagonal entries of rows near zero do no harm."""
     return np.linalg.eigh(np.linalg.inv(A))[1][:, -count:]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import norm
 
-from ufs_scale.exact import graphs
+from ufs_scale.exact import graphs, steps
 
 TINY = 1e-12
 
@@ -50,7 +50,7 @@ def solve(
 
     kept, weights = np.arange(d), (lam, gamma, mu, delta)
     path = [scores()]
-    V, G = module_steps(X.T @ X, np.zeros((d, d)), X.T @ H, V, G, V0, weights, 200)
+    V, G = module_steps(X.T @ X, np.zeros((d, d)), X.T @ H, V, G, V0, weights)
     path.append(scores())
     kept = np.sort(np.argsort(-path[-1], kind="stable")[:n_finalists])
     X, V, V0 = X[:, kept], V[kept], V0[kept]
@@ -72,11 +72,11 @@ def solve(
         while terms_in_H(moved := np.maximum(H - length * half_gradient, 0)) > ceiling:
             length /= 2
         H = moved
-        V, G = module_steps(X.T @ X, rough, X.T @ H, V, G, V0, weights, 100)
+        V, G = module_steps(X.T @ X, rough, X.T @ H, V, G, V0, weights)
 
         history.append(terms_in_H(H) + np.vdot(V, rough @ V) + beta * graph_penalty + penalties(V, V0, *weights))
         path.append(scores())
-        converged = len(history) >= min_iter and bool(norm(path[-1] - path[-2]) < tol * norm(path[-1]))
+        converged = len(history) >= min_iter and steps.is_at_rest(path, tol)
     all_rows = np.eye(d)[:, kept] @ V
     fitted = {"V": all_rows, "G": G, "H": H, "path": np.array(path)}
     return {"scores": path[-1], "objective": history, "converged": converged} | fitted
@@ -95,7 +95,6 @@ def module_steps(
     G: np.ndarray,
     V0: np.ndarray,
     weights: tuple[float, float, float, float],
-    n_steps: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Lower the objective in V by projected gradient steps with momentum, and in G by exact steps on each row."""
 
@@ -111,7 +110,7 @@ def module_steps(
 
     (lam, gamma, mu, delta), G, last, age = weights, best_G(), V, 0
     curvature = 2 * (norm(G, 2) ** 2 * norm(V.T @ XX @ V, 2) + mu) + 8 * gamma + TINY
-    for _ in range(n_steps):
+    for _ in range(200):
         Y = V + age / (age + 3) * (V - last)
         pull = lam / np.maximum(np.hypot(norm(Y, axis=1, keepdims=True), delta), TINY)
         gradient = (

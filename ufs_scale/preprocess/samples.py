@@ -137,15 +137,6 @@ def usable_samples(run: Run, matrix: LazyMatrix, given: Given, reading: Reading)
     return _scanned(run, matrix, engine.masked(values, is_kept), given, reading, key, census)
 
 
-def with_pilot(samples: Samples, found: Scan, key: str, robust: bool) -> Samples:
-    """Return the samples with all that is fitted to a pilot fitted to this one."""
-    samples = replace(samples, scan=found, scan_key=key, fence=None)
-    if not robust:
-        return samples
-    fence = fit_fence(samples.normalised_pilot(), samples.pilot_batch, samples.run.engine.local())
-    return replace(samples, fence=fence)
-
-
 def only_the_pilot(samples: Samples) -> Samples:
     """Return the samples as if the input had no others."""
     if samples.pilot_is_everything:
@@ -177,8 +168,11 @@ def _scanned(
     if is_whole and not engine.client:
         values = tall.in_blocks(found.pilot, engine.block_entries)
     batch = engine.beside(given.batch, values)
+    key = run.key(key, normalization)
     samples = Samples(run, values, batch, given, found, normalization, as_given, None, census, input_key, key)
-    return with_pilot(samples, found, run.key(key, normalization), reading.robust)
+    if not reading.robust:
+        return samples
+    return replace(samples, fence=fit_fence(samples.normalised_pilot(), samples.pilot_batch, engine.local()))
 
 
 def recovered(found: Scan, normalization: Normalization) -> Scan:

@@ -58,7 +58,7 @@ class ConcaveRSR(Printable):
     keep_rows : "count" or "threshold"
         For p = 0: keep as many rows as are asked for or, as the paper does, those longer than sqrt(2 / mu).
     warm_start : bool
-        Start from the last fit's W, if the data is the same, p no larger and sparsity no smaller.
+        Start from the last fit's W, if the data and the size are the same, p no larger and sparsity no smaller.
         Otherwise a p below 1 starts from p = 1.
     scaling : "signal", "standard" or None
         How the columns are weighted against one another.
@@ -158,7 +158,7 @@ class ConcaveRSR(Printable):
     def _this_fit(self, problem: Problem) -> _Fit:
         # Each solver chooses the signs of the components for itself.
         solver = ["printed"] if self.as_printed else ["exact"] * (self.solver == "exact")
-        data = digest(problem.screen.scores, problem.candidates, *solver)
+        data = digest(problem.screen.scores, problem.candidates, problem.request.n_selected, *solver)
         return _Fit(self.p, self._sparsity(), data)
 
     def _expose(self, problem: Problem, solution: Result) -> None:

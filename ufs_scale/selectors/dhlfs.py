@@ -34,7 +34,7 @@ class DHLFS(Dynamic, NeighborSelector):
         c, the columns of S. "auto" is the number of principal components above noise, up to 20
         (10 for dense data), or up to the number of populations in counts that have more.
     sparsity : float or "auto"
-        beta. "auto" is 0.5, or 0.2 for dense data.
+        beta. "auto" is 0.5.
     kept_edges : fraction or "auto"
         m / n, the share of hyperedges that keep weight. It sets alpha, by the paper's rule. "auto" is 0.9 or, as
         printed, m = `n_neighbors`.
@@ -54,13 +54,14 @@ class DHLFS(Dynamic, NeighborSelector):
         selected, and at least 500.
     rebuild_every : "once", int or None
         When the hypergraph is built in the learned subspace: before the first round only, or again after every so many
-        rounds, where the objective may jump. None takes the neighbours in the embedding.
-    rank_by : "contribution" or "length"
-        "length" makes a raw score the length of the row of S, as in the paper.
+        rounds, where the objective may jump. None takes the neighbours in the embedding, or the edges of the `graph`
+        that `fit` is given. Otherwise those only shape the metacells.
+    rank_by : "contribution", "length" or "auto"
+        "length" makes a raw score the length of the row of S, as in the paper. "auto" does so for dense data.
     scaling : "signal", "standard" or None
         How the columns are weighted against one another.
     max_iter, tol
-        Stop after this many rounds, or when one moves the scores by less than `tol` of their length.
+        Stop when a leading score has less than `tol` of its size left to move, judging by the last two rounds.
     n_refinements : int
         The fewest rounds over all samples.
     as_printed : bool
@@ -97,7 +98,7 @@ class DHLFS(Dynamic, NeighborSelector):
     softening: float = 0.5
     scaling: str | None = "signal"
     max_iter: int = 100
-    tol: float = 0.01
+    tol: float = 0.05
     n_refinements: int = 2
     as_printed: bool = False
 
@@ -128,10 +129,9 @@ class DHLFS(Dynamic, NeighborSelector):
         return replace(self._ranked(problem, solution), S=X.scale[:, None] * solution.S)
 
     def _settings(self, problem: Problem) -> dhlfs.Settings:
-        auto_sparsity = 0.5 if problem.screen.is_count_like else 0.2
         return dhlfs.Settings(
             n_components=problem.auto_clusters(self.n_clusters),
-            beta=auto_sparsity if isinstance(self.sparsity, str) else float(self.sparsity),
+            beta=0.5 if isinstance(self.sparsity, str) else float(self.sparsity),
             kept_edges=0.9 if isinstance(self.kept_edges, str) else self.kept_edges,
             weight_floor=self.weight_floor,
             radius=self.radius,

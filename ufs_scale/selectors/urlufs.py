@@ -48,8 +48,9 @@ class URLUFS(Dynamic, KernelSelector):
         eps. None chooses it for each row of S, so that exactly `n_neighbors` have weight.
     n_neighbors, kernel_width
         k and sigma.
-    anchoring : float
-        mu, the weight of the squared distances of V and H from their starts. The paper has 0.
+    anchoring : float or "auto"
+        mu, the weight of the squared distances of V and H from their starts. The paper has 0. "auto" is 0.5, or
+        0.1 for dense data.
     softening : float
         delta, against the root mean square of the rows' lengths at the start. 0 is the paper's penalty.
     n_finalists : int, "auto" or None
@@ -58,8 +59,8 @@ class URLUFS(Dynamic, KernelSelector):
     rebuild_every : "once", int or None
         When the graph S is built in the learned subspace: before the first round only, or again after every so many
         rounds, where the objective may jump. None takes the neighbours in the embedding.
-    rank_by : "contribution" or "length"
-        "length" makes a raw score the length of the row of V, as in the paper.
+    rank_by : "contribution", "length" or "auto"
+        "length" makes a raw score the length of the row of V, as in the paper. "auto" does so for dense data.
     share_search : bool
         Let A link the neighbours that were found for S. Otherwise, and with an embedding, a graph, a `kernel_width`
         or the full kernel, A is the embedding's, which takes a second search.
@@ -67,7 +68,7 @@ class URLUFS(Dynamic, KernelSelector):
     scaling : "signal", "standard" or None
         How the columns are weighted against one another.
     max_iter, tol
-        Stop when a round moves the scores by less than `tol` of their length.
+        Stop when a leading score has less than `tol` of its size left to move, judging by the last two rounds.
     n_refinements : int
         The fewest rounds over all samples.
     as_printed : bool
@@ -102,14 +103,14 @@ class URLUFS(Dynamic, KernelSelector):
     orthogonality: float = 1.0
     sparsity: float | str = "auto"
     neighbor_spread: float | None = None
-    anchoring: float = 0.5
+    anchoring: float | str = "auto"
     softening: float = 0.3
     share_search: bool = True
     init: str = "spectral"
     scaling: str | None = "signal"
     max_iter: int = 100
-    tol: float = 0.02
-    n_refinements: int = 4
+    tol: float = 0.05
+    n_refinements: int = 3
     as_printed: bool = False
 
     _rules: ClassVar[dict[str, Rule]] = {
@@ -119,7 +120,7 @@ class URLUFS(Dynamic, KernelSelector):
         "orthogonality": NON_NEGATIVE,
         "sparsity": NON_NEGATIVE | AUTO,
         "neighbor_spread": POSITIVE | NONE,
-        "anchoring": NON_NEGATIVE,
+        "anchoring": NON_NEGATIVE | AUTO,
         "share_search": FLAG,
         "init": one_of("spectral", "random"),
     }
@@ -154,7 +155,7 @@ class URLUFS(Dynamic, KernelSelector):
         )
 
     def _settings(self, problem: Problem) -> Settings:
-        given = problem.samples.given
+        given, usual_anchoring = problem.samples.given, 0.5 if problem.screen.is_count_like else 0.1
         is_plain = (
             given.embedding is None and given.graph is None and self.kernel_width is None and self.affinity == "knn"
         )
@@ -163,7 +164,7 @@ class URLUFS(Dynamic, KernelSelector):
             beta=float(self.smoothness),
             lam=min(0.5, 15 / problem.request.n_selected) if isinstance(self.sparsity, str) else float(self.sparsity),
             gamma=float(self.orthogonality),
-            mu=float(self.anchoring),
+            mu=usual_anchoring if isinstance(self.anchoring, str) else float(self.anchoring),
             eps=self.neighbor_spread,
             width=self.kernel_width,
             shares_search=self.share_search and is_plain and self.rebuild_every is not None,

@@ -167,7 +167,7 @@ def _row_step(system: _Weighted, R: np.ndarray, W: np.ndarray, settings: Setting
         return moved, np.zeros(len(W))
     if rows.size:
         moved[rows] = system.minimiser(rows, row_freedom(norms[rows], settings.p), settings.lam, moved[rows])
-    # Against the last iterate too, so that a W which is all on its way to zero gets there.
+    # Against R too, so that a W which is all on its way to zero gets there.
     shares = row_norms(moved) / (DROP_BELOW * max(row_norms(moved).max(), row_norms(R).max()))
     return np.where(shares[:, None] < 1, 0, moved), np.where((norms > 0) & (shares < 1), shares + 1e-300, 0)
 

@@ -12,7 +12,7 @@ from ufs_scale.blocked.passes import Engine, setting
 from ufs_scale.blocked.tall import Tall
 from ufs_scale.graph.regions import Regions, are_many, region_size, regions
 
-LARGEST_REGION, _SMALLEST_REGION = 1.5, 0.25
+_LARGEST_REGION, _SMALLEST_REGION = 1.5, 0.25
 """Against the usual size. A larger region is cut into several blocks, and a smaller one joins the next."""
 _FEW_REGIONS = 16
 """For samples that are searched all at once. There the order only keeps the halos small."""
@@ -44,7 +44,7 @@ def _bounds(sizes: np.ndarray, height: int) -> np.ndarray:
         if min(end - ends[-1], n - end) >= _SMALLEST_REGION * height:
             ends.append(end)
     cuts = (
-        np.linspace(start, stop, 1 + math.ceil((stop - start) / (LARGEST_REGION * height)))[1:]
+        np.linspace(start, stop, 1 + math.ceil((stop - start) / (_LARGEST_REGION * height)))[1:]
         for start, stop in pairwise([*ends, n])
     )
     return np.concatenate([[0], *cuts]).round().astype(int)

@@ -164,7 +164,9 @@ class Problem:
         return int(np.clip(self.screen.n_signals + extra, 2, most))
 
     def n_finalists(self, setting: int | str | None) -> int:
-        return max(500, self.request.n_selected + 200) if isinstance(setting, str) else setting or len(self.candidates)
+        if isinstance(setting, str):
+            return max(500, self.request.n_selected + 200)
+        return max(setting or len(self.candidates), self.request.n_selected)
 
     def _in_blocks(self, values: np.ndarray) -> Tall:
         """Take a row a sample in the input's order, and put them in the working set's order and blocks."""
@@ -184,6 +186,8 @@ class Problem:
             return np.ones(len(variance)) if scaling is None else 1 / np.sqrt(variance)
         if not self.screen.is_count_like:
             return np.maximum(share, 1e-4) ** 0.5 / variance**0.25
+        if self.structure.most_signal is not None:
+            share = np.minimum(share, self.structure.most_signal[self.candidates])
         # From 30 genes to 300, a gene's noise comes to matter more to a panel than its signal does.
         crowding = np.log10(np.clip(panel_size / 30, 1, 10)) / 2
         return np.maximum(share, 1e-4) ** (0.5 + crowding) / variance ** (0.1 + crowding)

@@ -8,12 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from ufs_scale.blocked.tall import Tall
-from ufs_scale.solvers.steps import Solution, has_settled, row_norms
+from ufs_scale.solvers.steps import Solution, row_norms
 
 VANISHED = 1e-6
 """A score below this share of the highest counts as zero."""
 
-_BEFORE_SPARES, _A_SPARE = 100, 0.5
+_LEADING, _SLIGHT, _SLOWEST = 100, 1e-3, 0.9
+_A_SPARE = 0.5
+"""A feature with more than this share of signal is worth a place after the leading ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +38,19 @@ class Schedule:
     tol: float
 
     def is_over(self, path: list[np.ndarray], n_rounds: int) -> bool:
-        """Return whether the last round has left the scores where they were."""
-        return n_rounds >= self.min_iter and has_settled(path[-2], path[-1], self.tol)
+        """Return whether the scores moved by less than `tol` in the last round, and would in all later ones together.
+
+        Those are taken to shrink as the last did, or a slow drift would pass for rest. Each score's move counts
+        against its own size, or the few largest would hide what happens around the hundredth.
+        """
+        if n_rounds < self.min_iter:
+            return False
+        leading = np.sort(path[-1])[-_LEADING:]
+        sizes = np.maximum(path[-1], max(leading[0], _SLIGHT * leading[-1], 1e-100))
+        moves = np.diff([path[max(0, len(path) - 3)], *path[-2:]], axis=0) / sizes
+        before, moved = np.linalg.norm(moves, axis=1) / np.sqrt(len(leading))
+        rate = min(moved / before, _SLOWEST) if before else 0.0
+        return bool(moved * max(1, rate / (1 - rate)) < self.tol)
 
     def finalists(self, scores: np.ndarray) -> np.ndarray:
         return np.sort(np.argsort(-scores, kind="stable")[: self.n_finalists])
@@ -75,6 +88,6 @@ def merit_of(path: np.ndarray, signal: np.ndarray | None) -> np.ndarray:
     stages = np.arange(1, len(path) + 1)[:, None]
     lateness = np.where(shares > VANISHED, stages + shares / 2, 0).max(axis=0)
     merit = np.where(shares[-1] > VANISHED, path[-1], lateness - len(path) - 1)
-    if signal is None or len(merit) <= _BEFORE_SPARES or (bar := np.sort(merit)[-_BEFORE_SPARES]) <= 0:
+    if signal is None or len(merit) <= _LEADING or (bar := np.sort(merit)[-_LEADING]) <= 0:
         return merit
     return np.where(signal > _A_SPARE, np.maximum(merit, bar * np.minimum(signal, 1 - VANISHED)), merit)

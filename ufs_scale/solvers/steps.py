@@ -18,7 +18,7 @@ class Solution:
     objective: np.ndarray
     converged: bool = True
     merit: np.ndarray | None = None
-    """What to rank by, if not the raw scores. Higher is better, and only what the solver kept is positive."""
+    """What to rank by, if not the raw scores. Higher is better, and what counts as dropped is not positive."""
     check: Check | None = None
     """The worst of the fit's approximate searches."""
     breakdowns: np.ndarray | None = None

@@ -15,7 +15,15 @@ from ufs_scale.preprocess.embed import N_DIMENSIONS, scale_of_values
 from ufs_scale.preprocess.geometry import given_points
 from ufs_scale.preprocess.pilot_embedding import embedding_of, pilot_points
 from ufs_scale.preprocess.samples import Samples
-from ufs_scale.preprocess.screen import USUAL_METACELLS, Reader, Screened, metacell_centres, screen_block, screen_from
+from ufs_scale.preprocess.screen import (
+    USUAL_METACELLS,
+    Reader,
+    Screened,
+    metacell_centres,
+    screen_block,
+    screen_from,
+    screen_sums,
+)
 from ufs_scale.summary.placing import count_space, embedded_counts, placed
 
 USUAL_WIDTH = N_DIMENSIONS - 10
@@ -35,6 +43,8 @@ class Structure(NamedTuple):
     """The most clusters or components that a solver takes unasked."""
     standing_out: np.ndarray | None = None
     """How far each feature does in some population."""
+    most_signal: np.ndarray | None = None
+    """A limit on each feature's screen score."""
 
 
 class _Learned(NamedTuple):
@@ -45,6 +55,7 @@ class _Learned(NamedTuple):
     n_signals: int
     width: int
     standing_out: np.ndarray
+    most_signal: np.ndarray
 
 
 def plain_structure(samples: Samples, n_clusters: int = 0) -> Structure:
@@ -81,7 +92,9 @@ def widened(samples: Samples, seed: int, n_selected: int, n_clusters: int) -> St
         return _screened(samples, samples.values, None, reader, learned.centres, mean_square, learned.n_signals)
 
     width = learned.width if n_selected >= _SMALLEST_WIDE_PANEL else USUAL_WIDTH
-    return Structure(samples, run.stage("screen", key, Screened, compute), key, width, learned.standing_out)
+    return Structure(
+        samples, run.stage("screen", key, Screened, compute), key, width, learned.standing_out, learned.most_signal
+    )
 
 
 def widest(n_samples: int) -> int:
@@ -97,11 +110,21 @@ def _learned(samples: Samples, space: CountSpace, n_clusters: int, seed: int) ->
     """One pass, unless the pilot is every cell."""
     pilot, n_batches = space.cells(samples.scan.pilot, samples.pilot_batch), int(samples.given.batch.max()) + 1
     arrays, engine, most_width = (samples.values, samples.batch), samples.run.engine, widest(samples.shape[0])
-    cells, _, _, found = search.search(pilot, *arrays, space, n_batches, _COARSE, seed, engine, 2 * most_width)
+    cells, leaves, _, found = search.search(pilot, *arrays, space, n_batches, _COARSE, seed, engine, 2 * most_width)
     width = int(np.clip(found.of_leaves.max() + 1, USUAL_WIDTH, most_width))
     view, points, n_signals = embedded_counts(cells, space, n_batches, samples.given.allowed, width + 10)
     fewest = _METACELLS_A_CLUSTER * (n_clusters or min(width, n_signals))
-    return _Learned(view, metacell_centres(points, most_metacells(width), fewest), n_signals, width, found.standing_out)
+    centres, most_signal = metacell_centres(points, most_metacells(width), fewest), np.ones(samples.shape[1])
+    if found.of_leaves.max() >= USUAL_WIDTH and (genes := np.flatnonzero(found.is_programme)).size:
+        # Among many types, metacells also follow programmes such as the cell cycle, which tell none of them apart.
+        values = space.features(cells.narrowed(genes, np.arange(len(leaves))))
+        most_signal[genes] = _share_between(values, found.of_leaves[leaves])
+    return _Learned(view, centres, n_signals, width, found.standing_out, most_signal)
+
+
+def _share_between(values: Block, groups: np.ndarray) -> np.ndarray:
+    origin, one_batch = np.zeros(values.shape[1]), np.zeros_like(groups)
+    return screen_from(screen_sums(values, groups, groups.max() + 1, one_batch, 1, origin), origin, 0, 0).scores
 
 
 def _screened(

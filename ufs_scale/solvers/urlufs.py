@@ -26,7 +26,8 @@ from ufs_scale.solvers.steps import cross, inner, positive, row_norms
 from ufs_scale.solvers.urlufs_modules import Modules, ModuleTerms
 from ufs_scale.solvers.urlufs_start import Start
 
-STEPS_AT_THE_START, STEPS_A_ROUND = 200, 100
+N_STEPS = 200
+"""On V and G, at the start and in each round."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +70,7 @@ def solve(X: Centred, metacells: Metacells, narrow: Narrow, start: Start, settin
     K, d, delta = gram_of(X), X.shape[1], settings.delta(start.V)
     XH = metacells.between.T @ (np.sqrt(metacells.sizes)[:, None] * start.H)
     terms = ModuleTerms(K, None, XH, start.V, settings.mu, 0.0, settings.lam, settings.gamma, delta)
-    modules = terms.descend(Modules(start.V, start.G), STEPS_AT_THE_START)
+    modules = terms.descend(Modules(start.V, start.G), N_STEPS)
     path = [_scores(each, terms, settings) for each in (Modules(start.V, start.G), modules)]
 
     kept = settings.finalists(path[-1])
@@ -93,7 +94,7 @@ def solve(X: Centred, metacells: Metacells, narrow: Narrow, start: Start, settin
             terms = terms._replace(rough=gram_through(L, X))
         memberships, length = _lowered(step_H, memberships, modules.V @ modules.G, length)
         terms = terms._replace(XH=memberships.XH)
-        modules = terms.descend(modules, STEPS_A_ROUND)
+        modules = terms.descend(modules, N_STEPS)
         constants = settings.alpha * squared_A + settings.beta * graph_penalty
         objective.append(terms.value(modules) + memberships.own_terms + constants)
         path.append(spread(_scores(modules, terms, settings), kept, d))

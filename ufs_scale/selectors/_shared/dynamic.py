@@ -1,6 +1,7 @@
 """What URLUFS and DHLFS have in common: a graph in the learned subspace, and one schedule."""
 
 from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, ClassVar, TypeVar
 
 from ufs_scale.graph.products import MOST_DENSE_ENTRIES
@@ -17,7 +18,7 @@ Result = TypeVar("Result", bound=Settled)
 class Dynamic(Printable):
     n_finalists: int | str | None = "auto"
     rebuild_every: int | str | None = "once"
-    rank_by: str = "contribution"
+    rank_by: str = "auto"
 
     _remedies: ClassVar[tuple[str, ...]] = ("n_finalists", "rebuild_every", "rank_by", "softening", "scaling")
 
@@ -28,15 +29,19 @@ class Dynamic(Printable):
 
     def _schedule(self, problem: Problem) -> dict[str, Any]:
         """Return the fields of a `Schedule`."""
+        second_rebuild = self.rebuild_every if isinstance(self.rebuild_every, Integral) else 0
         return {
             "n_finalists": problem.n_finalists(self.n_finalists),
             "softening": float(self.softening),
-            "is_by_contribution": self.rank_by == "contribution",
+            "is_by_contribution": self._is_by_contribution(problem),
             "rebuild_at": rebuild_rounds(self.rebuild_every, self.max_iter),
-            "min_iter": min(self.n_refinements, self.max_iter),
+            "min_iter": min(max(self.n_refinements, second_rebuild + 1), self.max_iter),
             "max_iter": self.max_iter,
             "tol": self.tol,
         }
+
+    def _is_by_contribution(self, problem: Problem) -> bool:
+        return self.rank_by == "contribution" or (self.rank_by == "auto" and problem.screen.is_count_like)
 
     def _graph_bytes(self, n_samples: int, n_candidates: int) -> float:
         """Estimate the search, the Gram matrices, and the dense rows that go through a graph."""
@@ -46,6 +51,6 @@ class Dynamic(Printable):
 
     def _ranked(self, problem: Problem, solution: Result) -> Result:
         assert solution.path is not None
-        has_spares = self.rank_by == "contribution" and problem.screen.is_count_like
+        has_spares = self._is_by_contribution(problem) and problem.screen.is_count_like
         signal = problem.screen.scores[problem.candidates] if has_spares else None
         return replace(solution, merit=merit_of(solution.path, signal), path=None)

@@ -64,7 +64,7 @@ SHARED: dict[str, Rule] = {
     "scaling": one_of("signal", "standard", None),
     "n_finalists": COUNT | AUTO | NONE,
     "rebuild_every": COUNT | one_of("once", None),
-    "rank_by": one_of("contribution", "length"),
+    "rank_by": one_of("auto", "contribution", "length"),
     "softening": NON_NEGATIVE,
     "max_iter": COUNT,
     "n_refinements": whole(2),
