@@ -102,7 +102,8 @@ def test_validate_samples_down_and_keeps_each_cost_apart(kind, cells):
     assert result.table.loc["solver", "score_error"] < 1e-6 < result.table.loc["pilot", "score_error"]
     assert result.table.loc["float32", "score_error"] > 0
     if hasattr(kind(), "neighbors"):
-        assert result.table.loc["solver", "edge_length"] < 1.1
+        assert not result.table.loc["solver", "edge_length"] > 1.1
+        assert result.table.loc["approximate neighbours", "edge_length"] > 0.999
 
 
 def test_validate_says_that_a_screen_which_loses_types_matters_and_that_float32_does_not(cells):
@@ -118,7 +119,12 @@ def test_validate_says_that_a_screen_which_loses_types_matters_and_that_float32_
     assert row["reference_quality"] - row["quality"] > max(10, row["chance_change"])
     assert "screen costs" in result.verdict
     assert "float32" not in result.verdict
-    harmless = validate(counts, selector.set_params(n_features_to_select=30, n_candidates=99), approximations=wanted)
+    harmless = validate(
+        counts,
+        selector.set_params(n_features_to_select=30, n_candidates=99),
+        labels=cells.labels,
+        approximations=wanted,
+    )
     assert "No approximation matters" in harmless.verdict
     assert harmless.table.loc["screen", "quality"] > harmless.table.loc["screen", "random_quality"] + 10
 

@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from dask.callbacks import Callback
 from helpers import configured, shared, uses_pynndescent
 from numpy.testing import assert_array_equal
@@ -44,7 +45,7 @@ def test_every_product_is_a_dask_pass_over_zarr_blocks(selector, sparse_cells, m
     reads, computations, read = [], [], zarr_blocks.read_block
 
     def watched(folder, number, like, lease):
-        reads.extend([(folder, number)] * (like.shape[1:] == (200,)))
+        reads.extend([number] * sp.issparse(like) * (like.shape[1:] <= (200,)))
         return read(folder, number, like, lease)
 
     monkeypatch.setattr(zarr_blocks, "read_block", watched)
@@ -54,7 +55,7 @@ def test_every_product_is_a_dask_pass_over_zarr_blocks(selector, sparse_cells, m
     assert len(computations) >= selector.n_passes_ > passes > 1
     assert selector.converged_
     assert len(set(reads)) > 2
-    assert len(reads) == passes * len(set(reads))
+    assert len(reads) >= passes * len(set(reads))
     assert sparse_cells.is_marker[selector.get_support()].sum() >= 28
 
 

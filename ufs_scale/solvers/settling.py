@@ -20,7 +20,7 @@ _A_SPARE = 0.5
 
 @dataclass(frozen=True, kw_only=True)
 class Settled(Solution):
-    path: np.ndarray | None
+    path: np.ndarray | None = None
     """The raw scores after each stage of the fit, by which those that vanished are ranked."""
     input_rows: Tall = None
     """Where the rows of a result with a row a sample came from, if they are ordered by region."""
