@@ -10,6 +10,7 @@ nav:
   - Summaries: summary.md
   - Choosing a method: choosing.md
   - Tuning without labels: tuning.md
+  - Comparing methods: compare.md
   - Large data and clusters: large-data.md
   - Validation: validation.md
   - Formats: formats.md
@@ -17,6 +18,7 @@ nav:
       - SpectralPanel: methods/panel.md
       - Populations: methods/populations.md
       - Limits, markers and scores: methods/assay.md
+      - How the papers' methods settle: methods/settling.md
       - URLUFS: methods/urlufs.md
       - ConcaveRSR: methods/concave-rsr.md
       - DHLFS: methods/dhlfs.md

@@ -74,6 +74,12 @@ def test_the_pages_on_tuning_and_the_printed_models(cells):
     assert "A says nothing" in run_page("docs/methods/printed.md")["selector"].breakdowns_[0]
 
 
+def test_the_page_on_comparing_methods(cells):
+    cells.to_anndata()[:200].copy().write_h5ad("counts.h5ad")
+    assert len(run_page("docs/compare.md")["found"].table) == 8
+    assert pd.read_csv("methods.tsv", sep="\t")["acc_mean"][1] > 80
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text("utf-8"))

@@ -103,7 +103,7 @@ def test_a_sum_over_many_blocks_holds_few_partial_sums():
     tracemalloc.start()
     try:
         total = Engine(n_threads=1).sum(lambda block: np.full(500_000, block.sum()), rows)
-        assert tracemalloc.get_traced_memory()[1] < 6 * total.nbytes
+        assert tracemalloc.get_traced_memory()[1] < 5.5 * total.nbytes
     finally:
         tracemalloc.stop()
     assert rows.npartitions == total[0] == 256

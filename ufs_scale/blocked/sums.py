@@ -5,6 +5,7 @@ from itertools import count
 from math import isqrt
 from typing import Any
 
+import numpy as np
 from dask.task_spec import Task, TaskRef
 
 from ufs_scale.blocked import tall
@@ -61,10 +62,12 @@ def ordered_sum(graph: dict, runs: list[list]) -> Any:
 
 def _in_turn(tasks: list, needed: list, lists: Kernel | None, sums: Kernel | None, *values: Any) -> tuple[list, Any]:
     listed, total = [], None
-    for task in tasks:
+    for number, task in enumerate(tasks):
         result = task(dict(zip(needed, values, strict=True)))
         listed += [lists(result)] if lists else []
-        total = None if sums is None else sums(result) if total is None else _add(total, sums(result))
+        if sums:
+            # From the second sum on, the total is this task's own.
+            total = _add(total, sums(result), in_place=number > 1) if number else sums(result)
         del result
     return listed, total
 
@@ -73,7 +76,9 @@ def _add_totals(left: tuple[list, Any], right: tuple[list, Any]) -> tuple[list, 
     return [], _add(left[1], right[1])
 
 
-def _add(left: Any, right: Any) -> Any:
-    if not isinstance(left, tuple):
-        return None if left is None else left + right
-    return getattr(type(left), "_make", tuple)(map(_add, left, right))
+def _add(left: Any, right: Any, in_place: bool = False) -> Any:
+    if isinstance(left, tuple):
+        return getattr(type(left), "_make", tuple)(map(partial(_add, in_place=in_place), left, right))
+    if in_place and type(left) is type(right) is np.ndarray and left.dtype == right.dtype:
+        return np.add(left, right, out=left)
+    return None if left is None else left + right
