@@ -1,11 +1,10 @@
-"""Whether UDFS and SOGFS have settled where they stop, and what asking for 2,000 genes costs the papers' methods.
+"""Whether UDFS and SOGFS have settled where they stop.
 
-python benchmarks/settling.py DATA [--only overlap sizes]
+python benchmarks/settling.py DATA
 """
 
 import argparse
 import logging
-import time
 from pathlib import Path
 
 import anndata
@@ -37,29 +36,10 @@ def overlap(data: Path) -> list[dict[str, object]]:
     return Parallel(-1)(delayed(against_a_long_run)(data, name) for name in names)
 
 
-def sizes(data: Path) -> list[dict[str, object]]:
-    def seconds(method: str, X, size: int) -> float:
-        started = time.perf_counter()
-        METHODS[method](n_features_to_select=size, normalize="auto", random_state=0).fit(X)
-        return time.perf_counter() - started
-
-    seconds("dhlfs", counts(data, "pbmc3k"), 100)  # loads code
-    rows = []
-    for name in QUALITY_SETS:
-        X = counts(data, name)
-        times = {method: [seconds(method, X, size) for size in (100, 2_000)] for method in ("concave-rsr", "dhlfs")}
-        rows.append({"Set": name} | {method: f"{b:.1f} / {a:.1f} = {b / a:.1f}" for method, (a, b) in times.items()})
-    return rows
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (overlap, sizes)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
-    for name in arguments.only:
-        print_table(parts[name](arguments.data))
+    print_table(overlap(parser.parse_args().data))
 
 
 if __name__ == "__main__":
